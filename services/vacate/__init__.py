@@ -1,0 +1,1 @@
+"""Eviction coordination for fleets of Kubernetes clusters."""

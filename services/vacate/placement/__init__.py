@@ -1,0 +1,1 @@
+"""Kubernetes rules as pure functions: selectors, quantities, taints, affinity, fit, protections."""
