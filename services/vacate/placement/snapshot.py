@@ -63,7 +63,7 @@ class Snapshot:
     pod_metrics: Mapping[str, PodMetrics]
 
     @classmethod
-    def from_json(cls, *documents: bytes) -> Self:
+    def from_json(cls, *documents: bytes | bytearray) -> Self:
         """Read v1 Lists, or list responses such as a PodList, whole or in pages. Other kinds are skipped."""
         found: defaultdict[type[Object], dict[str, Any]] = defaultdict(dict)
         for document in documents:
@@ -87,7 +87,7 @@ class Snapshot:
         )
 
 
-def _decode(document: bytes) -> Iterable[Object]:
+def _decode(document: bytes | bytearray) -> Iterable[Object]:
     where = "not a Kubernetes list in JSON"
     try:
         listing = msgspec.json.decode(document, type=_List)

@@ -1,0 +1,1 @@
+"""Chooses pods to move by the policy files of kubernetes-sigs/descheduler."""
