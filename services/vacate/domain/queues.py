@@ -1,0 +1,131 @@
+"""Waiters in line, so that a freed slot costs the same however many wait.
+
+Waiters with the same requester and the same gates share a queue. A queue is parked at the gate that last
+stopped its head, and is looked at again only when that gate is stirred, and only while the gate stays open.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import count
+from typing import NamedTuple
+
+from vacate.domain.model import DrainedNode, Eviction
+
+Waiter = Eviction | DrainedNode
+Gate = Hashable
+# Where queues wait that no gate has stopped yet. Those with a deadline go first.
+_URGENT, _UNTRIED = "urgent", "untried"
+
+
+class Line(NamedTuple):
+    requester: str
+    urgent: bool
+    gates: tuple[Gate, ...]
+
+
+class Queue:
+    __slots__ = ("line", "parked_at", "told", "untold", "waiters")
+
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self.waiters: OrderedDict[int, Waiter] = OrderedDict()
+        # Waiters that have not been given a reason yet, and the kind of reason that the others have.
+        self.untold: dict[int, Waiter] = {}
+        self.told: Hashable = None
+        self.parked_at: Gate = None
+
+    @property
+    def head(self) -> Waiter:
+        return next(iter(self.waiters.values()))
+
+
+class Queues:
+    def __init__(self) -> None:
+        self._queues: dict[Line, Queue] = {}
+        self._lines: dict[int, tuple[Line, ...]] = {}
+        self._parked: dict[Gate, dict[str, OrderedDict[Line, Queue]]] = {}
+        self._stirred: dict[str, OrderedDict[Gate, None]] = {}
+        self._served: dict[str, int] = {}
+        self._clock = count(1)
+
+    def place(self, waiter: Waiter, lines: tuple[Line, ...]) -> None:
+        """Make these the waiter's lines; it keeps its place in those that it is in already."""
+        key = id(waiter)
+        before = self._lines.pop(key, ())
+        if lines:
+            self._lines[key] = lines
+        for line in before:
+            if line not in lines:
+                queue = self._queues[line]
+                del queue.waiters[key]
+                queue.untold.pop(key, None)
+                if not queue.waiters:
+                    self._unpark(self._queues.pop(line))
+        for line in lines:
+            if line not in before:
+                queue = self._queues.get(line) or self._queues.setdefault(line, Queue(line))
+                queue.waiters[key] = queue.untold[key] = waiter
+                self.retry(queue)
+
+    def retry(self, queue: Queue) -> None:
+        gate = _URGENT if queue.line.urgent else _UNTRIED
+        self.park(queue, gate)
+        self._stirred.setdefault(queue.line.requester, OrderedDict())[gate] = None
+
+    def park(self, queue: Queue, gate: Gate) -> None:
+        self._unpark(queue)
+        queue.parked_at = gate
+        self._parked.setdefault(gate, {}).setdefault(queue.line.requester, OrderedDict())[queue.line] = queue
+
+    def _unpark(self, queue: Queue) -> None:
+        if queue.parked_at is not None:
+            by_requester = self._parked[queue.parked_at]
+            del by_requester[queue.line.requester][queue.line]
+            if not by_requester[queue.line.requester]:
+                del by_requester[queue.line.requester]
+            if not by_requester:
+                del self._parked[queue.parked_at]
+            queue.parked_at = None
+
+    def stir(self, gate: Gate) -> None:
+        """The gate may have opened."""
+        for requester in self._parked.get(gate, ()):
+            gates = self._stirred.setdefault(requester, OrderedDict())
+            # Those that have waited at a gate come before newcomers.
+            gates[gate] = None
+            gates.move_to_end(gate, last=False)
+
+    def retry_all(self, chosen: Callable[[Line], bool] = lambda line: True) -> None:
+        for line, queue in self._queues.items():
+            if chosen(line):
+                self.retry(queue)
+
+    def served(self, queue: Queue) -> None:
+        self._served[queue.line.requester] = next(self._clock)
+
+    def candidates(self, is_open: Callable[[Gate], bool]) -> Iterator[Queue]:
+        """Queues whose head may be able to go, from requesters in turn. Park or retry each one taken."""
+        while self._stirred:
+            while urgent := self._parked.get(_URGENT):
+                yield _first(next(iter(urgent.values())).values())
+            for requester in sorted(self._stirred, key=lambda requester: self._served.get(requester, 0)):
+                served = self._served.get(requester)
+                while self._served.get(requester) == served and (queue := self._next(requester, is_open)):
+                    yield queue
+        if not self._queues:
+            self._served.clear()
+
+    def _next(self, requester: str, is_open: Callable[[Gate], bool]) -> Queue | None:
+        gates = self._stirred[requester]
+        while gates:
+            gate = next(iter(gates))
+            queues = self._parked.get(gate, {}).get(requester)
+            if queues and (gate in (_URGENT, _UNTRIED) or is_open(gate)):
+                return _first(queues.values())
+            del gates[gate]
+        del self._stirred[requester]
+        return None
+
+
+def _first(queues: Iterable[Queue]) -> Queue:
+    return next(iter(queues))
