@@ -1,0 +1,56 @@
+"""Reads YAML and JSON files."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vacate.errors import VacateError
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+_KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+
+
+class _Loader(yaml.CSafeLoader):
+    """Leaves scalars as text for the schema to convert: YAML would make 22:00 a number, and `no` false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [resolver for resolver in resolvers if resolver[0] in _KEPT_TAGS]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def parse_documents(content: bytes, where: str) -> list[Any]:
+    if len(content) > MAX_FILE_BYTES:
+        raise VacateError(f"{where}: over the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    try:
+        return [document for document in yaml.load_all(content, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise VacateError(f"{where}{line}: not valid YAML: {error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        raise VacateError(
+            f"{where}: not UTF-8 or UTF-16 text: {error.reason} at byte {error.position}"
+        ) from None
+    except RecursionError:
+        raise VacateError(f"{where}: nested too deeply") from None
+
+
+def read_documents(path: Path) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            return parse_documents(file.read(MAX_FILE_BYTES + 1), str(path))
+    except OSError as error:
+        raise VacateError(f"cannot read {path}: {error.strerror}") from None
