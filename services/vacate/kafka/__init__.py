@@ -1,0 +1,1 @@
+"""Kafka, behind a few small classes whose errors are vacate's."""

@@ -1,0 +1,76 @@
+"""What every Kafka client of ours shares: options, error translation and a stop that ends."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaConnectionError, KafkaError
+
+from vacate.config.settings import Kafka
+from vacate.errors import UnavailableError
+
+TIMEOUT_SECONDS = 10
+
+
+def client_options(settings: Kafka) -> dict[str, Any]:
+    return {
+        "bootstrap_servers": list(settings.bootstrap_servers),
+        "client_id": "vacate",
+        "request_timeout_ms": TIMEOUT_SECONDS * 1000,
+    }
+
+
+@asynccontextmanager
+async def translated(settings: Kafka, seconds: float | None = TIMEOUT_SECONDS) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except (KafkaError, OSError) as error:
+        cause = "no answer" if isinstance(error, TimeoutError | KafkaConnectionError) else str(error)
+        raise UnavailableError(
+            f"cannot use Kafka at {','.join(settings.bootstrap_servers)}: {cause}"
+        ) from None
+
+
+async def stop(closing: Callable[[], Awaitable[None]]) -> None:
+    """aiokafka's own stop can hang while the broker is away, or let a cancellation of its own escape."""
+    task = asyncio.ensure_future(closing())
+    await asyncio.wait([task], timeout=1)
+    task.cancel()
+    with suppress(KafkaError, OSError, asyncio.InvalidStateError):
+        if task.done() and not task.cancelled():
+            task.result()
+
+
+@asynccontextmanager
+async def open_consumer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+    # Without `none`, offsets lost to retention would be skipped in silence.
+    defaults = {"enable_auto_commit": False, "isolation_level": "read_committed", "auto_offset_reset": "none"}
+    consumer = AIOKafkaConsumer(**client_options(settings) | defaults | options)
+    try:
+        async with translated(settings):
+            await consumer.start()
+        yield consumer
+    finally:
+        await stop(consumer.stop)
+
+
+def assign_paused(consumer: AIOKafkaConsumer, topics: list[str]) -> list[TopicPartition]:
+    """Take every partition of the topics, and fetch nothing until told where."""
+    if missing := [topic for topic in topics if not consumer.partitions_for_topic(topic)]:
+        raise MissingTopicError(missing[0])
+    partitions = [
+        TopicPartition(topic, n) for topic in topics for n in sorted(consumer.partitions_for_topic(topic))
+    ]
+    consumer.assign(partitions)
+    consumer.pause(*partitions)
+    for partition in partitions:
+        consumer.seek(partition, 0)
+    return partitions
+
+
+class MissingTopicError(UnavailableError):
+    def __init__(self, topic: str) -> None:
+        super().__init__(f"the Kafka topic {topic} does not exist: run `vacate migrate`")

@@ -1,0 +1,88 @@
+"""Sends records, in order, and returns when Kafka has them."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Self
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import DefaultPartitioner
+
+from vacate.config.settings import Kafka
+from vacate.kafka.connection import MissingTopicError, client_options, stop, translated
+from vacate.messages.records import Outgoing
+
+_partition_of = DefaultPartitioner()
+
+
+class Sender:
+    def __init__(self, settings: Kafka) -> None:
+        self._settings = settings
+        self._producer: AIOKafkaProducer | None = None
+        self._starting = asyncio.Lock()
+
+    async def connect(self) -> AIOKafkaProducer:
+        async with self._starting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(
+                    **client_options(self._settings),
+                    enable_idempotence=True,
+                    compression_type="lz4",
+                    max_batch_size=512 * 1024,
+                )
+                try:
+                    async with translated(self._settings):
+                        await producer.start()
+                except BaseException:
+                    await stop(producer.stop)
+                    raise
+                self._producer = producer
+            return self._producer
+
+    async def send(self, records: Iterable[Outgoing]) -> None:
+        """After an error some of the records may have been stored."""
+        producer = await self.connect()
+        try:
+            async with translated(self._settings, 20):
+                await asyncio.gather(*await self._queue(producer, records))
+        except Exception:
+            # An idempotent producer can stay broken after a failed batch.
+            if self._producer is producer:
+                await self.close()
+            raise
+
+    async def _queue(
+        self, producer: AIOKafkaProducer, records: Iterable[Outgoing]
+    ) -> list[asyncio.Future[object]]:
+        partitions: dict[str, list[int]] = {}
+        grouped: dict[tuple[str, int], list[Outgoing]] = {}
+        for record in records:
+            if record.topic not in partitions:
+                known = producer.client.cluster.partitions_for_topic(record.topic)
+                if not known and record.topic not in (await producer.client.fetch_all_metadata()).topics():
+                    raise MissingTopicError(record.topic)
+                partitions[record.topic] = sorted(await producer.partitions_for(record.topic))
+            choices = partitions[record.topic]
+            single = len(choices) == 1 or record.key is None
+            partition = choices[0] if single else _partition_of(record.key, choices, choices)
+            grouped.setdefault((record.topic, partition), []).append(record)
+        deliveries = []
+        for (topic, partition), group in grouped.items():
+            batch = producer.create_batch()
+            for _, key, value, headers in group:
+                # An empty batch takes a record of any size.
+                while batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+                    deliveries.append(await producer.send_batch(batch, topic, partition=partition))
+                    batch = producer.create_batch()
+            deliveries.append(await producer.send_batch(batch, topic, partition=partition))
+        return deliveries
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer:
+            await stop(producer.stop)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,1 @@
+"""The Kubernetes API: connections, watches, and what its answers mean."""

@@ -1,0 +1,141 @@
+"""One spell as the active projector. After any failure its memory is thrown away."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Self
+
+import structlog
+
+from vacate.config import Settings
+from vacate.domain.agenda import LONG_AGO
+from vacate.domain.fleet import Fleet
+from vacate.domain.inputs import Configure, Tick
+from vacate.domain.model import Entity, Request
+from vacate.domain.values import Pause
+from vacate.kafka.reader import read_topic
+from vacate.kafka.sender import Sender
+from vacate.kafka.watermarks import Watermarks
+from vacate.messages.inbound import decode
+from vacate.projector.folding import Fold, recall_named
+from vacate.projector.inbox import Inbox
+from vacate.projector.publisher import Publisher, last_published
+from vacate.store import controls, journal, leases
+from vacate.store.clock import StoreClock
+from vacate.store.database import Database, Session
+from vacate.tasks import together, wait_for_event
+
+log = structlog.get_logger(service="projector")
+
+_IDLE_SECONDS = 1.5
+
+
+class Term:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        epoch: datetime,
+        clock: StoreClock,
+        fleet: Fleet,
+        bookmarks: journal.Bookmarks,
+    ) -> None:
+        self._settings, self._database, self._epoch = settings, database, epoch
+        self.fleet, self.bookmarks = fleet, bookmarks
+        self.clock = clock
+        self._inbox = Inbox(settings.kafka.topics.inputs, bookmarks.offsets, self.clock)
+        self.publisher = Publisher(settings.kafka, database, bookmarks.published, fleet.position)
+        # What was loaded finished is forgotten once a tick has counted it.
+        self._loaded: list[Entity] = [*fleet.requests.values(), *fleet.evictions.values()]
+
+    @classmethod
+    async def begin(cls, settings: Settings, database: Database, epoch: datetime) -> Self:
+        policy = settings.policy()
+        longest_rate = max((budget.rate.seconds for budget in policy.budgets if budget.rate), default=0)
+        published = await last_published(settings.kafka)
+        async with database.transaction() as session:
+            asked_at = asyncio.get_running_loop().time()
+            now, _ = await leases.fence(session, epoch)
+            clock = StoreClock()
+            clock.observe(now, asked_at)
+            fleet = await journal.load_fleet(session, longest_rate)
+            term = cls(settings, database, epoch, clock, fleet, await journal.read_bookmarks(session))
+            if published > fleet.position:
+                topic = settings.kafka.topics.events
+                await _stop_fleet(
+                    session,
+                    f"{topic} has reached position {published} and the log only {fleet.position}, "
+                    "so Postgres was restored or replaced",
+                )
+            fold = Fold(fleet, term.clock.now())
+            fold.own(Configure(policy), "configuration")
+            await journal.write(session, fleet, fleet.take_changes(), fold.batch, term.bookmarks)
+        term.publisher.committed(fold.batch.entries)
+        log.info("active", position=fleet.position, open_evictions=len(fleet.open_by_pod))
+        return term
+
+    async def run(self, sender: Sender, high_watermarks: Callable[[], Awaitable[Watermarks]]) -> None:
+        await together(
+            fold=self._fold_forever(),
+            sample=self._inbox.sample(high_watermarks),
+            publish=self.publisher.run(sender),
+            **{topic: self._read(topic) for topic in self._settings.kafka.topics.inputs},
+        )
+
+    async def save_published(self, session: Session) -> None:
+        await journal.write_published(session, self.publisher.published)
+
+    async def _read(self, topic: str) -> None:
+        async with read_topic(self._settings.kafka, topic, self.bookmarks.offsets) as reader:
+            await self._inbox.fill(topic, reader, self._settings.projector.batch_size)
+
+    async def _fold_forever(self) -> None:
+        while True:
+            await wait_for_event(self._inbox.arrived, _IDLE_SECONDS)
+            await self._fold_batch()
+
+    async def _fold_batch(self) -> None:
+        fleet, bookmarks, topics = self.fleet, self.bookmarks, self._settings.kafka.topics
+        chunks = self._inbox.take()
+        messages = [decode(record, topics) for chunk in chunks for record in chunk.records]
+        # Everything in the batch has been read by now, so any later sample covers what stood behind it.
+        now = self.clock.now()
+        if any(decoded.record.topic != topics.observations for decoded in messages):
+            self._inbox.sample_now()
+        async with self._database.transaction() as session:
+            asked_at = asyncio.get_running_loop().time()
+            reading, has_controls = await leases.fence(session, self._epoch)
+            self.clock.observe(reading, asked_at)
+            for loss in (loss for chunk in chunks for loss in chunk.losses):
+                if loss.topic in topics.requests:
+                    await _stop_fleet(session, f"{loss}, so withdrawals may have been missed")
+                    has_controls = True
+                else:
+                    log.warning("records were lost; their senders will repeat them", loss=str(loss))
+            fold = Fold(fleet, now)
+            for control_id, control in await controls.take_unlogged(session) if has_controls else ():
+                fold.own(control, f"control-{control_id}")
+            recalled = await recall_named(session, fleet, messages)
+            seen = await journal.seen_before(
+                session, [decoded.digest for decoded in messages if decoded.digest]
+            )
+            fold.received(messages, seen)
+            bookmarks.caught_up_at = self._inbox.caught_up_at() or bookmarks.caught_up_at
+            fold.own(Tick(bookmarks.caught_up_at or LONG_AGO, self.publisher.keeps_up), "tick")
+            bookmarks.offsets, bookmarks.published = (
+                list(self._inbox.offsets.values()),
+                self.publisher.published,
+            )
+            changes = fleet.take_changes()
+            await journal.write(session, fleet, changes, fold.batch, bookmarks)
+        if any(isinstance(e, Request) and e.object and e.asked_at == now for e in changes.entities.values()):
+            self._inbox.sample_now()
+        fleet.forget_finished([*self._loaded, *recalled, *changes.entities.values()])
+        self._loaded = []
+        self.publisher.committed(fold.batch.entries)
+
+
+async def _stop_fleet(session: Session, cause: str) -> None:
+    reason = f"{cause}. Check `vacate get`, withdraw what is no longer wanted, then run `vacate resume`"
+    log.error("pausing the fleet", reason=reason)
+    await controls.set_paused(session, Pause("fleet", "", "vacate", reason), paused=True)
