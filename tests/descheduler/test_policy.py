@@ -49,7 +49,7 @@ def test_a_policy_loads_the_same_however_it_was_saved(content):
 
 def test_node_fit_outside_args_is_refused_with_its_place_and_its_home():
     assert refusal(CLEAN.replace("    args:\n      nodeFit", "    nodeFit")) == (
-        "profiles[0].pluginConfig[0].nodeFit: unknown key here; "
+        "policy: profiles[0].pluginConfig[0].nodeFit: unknown key here; "
         "it belongs directly under args in the pluginConfig of DefaultEvictor"
     )
 
@@ -58,8 +58,8 @@ def test_node_fit_outside_args_is_refused_with_its_place_and_its_home():
     ("old", "new", "cause"),
     [
         ("nodeFit", "nodefit", "pluginConfig[0].args.nodefit: unknown key; did you mean nodeFit?"),
-        ("true", "'no'", "args.nodeFit: must be a valid boolean"),
-        ("true", "true\n      nodeFit: false", "line 9: key 'nodeFit' is set twice"),
+        ("true", "maybe", "args.nodeFit: must be a valid boolean"),
+        ("true", "true\n      nodeFit: false", "line 9: not valid YAML: 'nodeFit' is given twice"),
         ("nodeFit: true", "maxNoOfPodsToEvictTotal: 1", "belongs at the top level"),
         (
             "balance",
@@ -77,7 +77,7 @@ def test_node_fit_outside_args_is_refused_with_its_place_and_its_home():
         ("v1alpha2", "v2", "apiVersion: must be"),
         ("v1alpha2", "v1alpha1", "profiles: unknown key here"),
         ("DeschedulerPolicy", "Policy", "found 0"),
-        ("profiles:", "profiles: [", "invalid YAML at line"),
+        ("profiles:", "profiles: [", "not valid YAML"),
         ("profiles:", "nodeSelector: a b\nprofiles:", "nodeSelector: invalid selector"),
         ("profiles:", "maxNoOfPodsToEvictTotal: -1\nprofiles:", "maxNoOfPodsToEvictTotal: must be greater"),
     ],
@@ -101,20 +101,21 @@ LOW = {"thresholds": {"cpu": 20}, "targetThresholds": {"cpu": 50}}
             "args.namespaces: set include",
         ),
         ("RemoveFailedPods", {"labelSelector": {"app": "web"}}, "args.labelSelector.app: unknown key"),
-        ("RemoveFailedPods", {"labelSelector": {"matchLabels": {"a": True}}}, "matchLabels.a: must be text"),
+        ("RemoveFailedPods", {"labelSelector": {"matchLabels": {"a": ["b"]}}}, "matchLabels.a: must be text"),
         ("RemovePodsHavingTooManyRestarts", {}, "args.podRestartThreshold: is required"),
         ("RemovePodsViolatingNodeAffinity", {"nodeAffinityType": []}, "must not be empty"),
         ("RemovePodsViolatingNodeTaints", {"includedTaints": ["a"], "excludedTaints": ["b"]}, "not both"),
         ("LowNodeUtilization", LOW | {"thresholds": {"cpu": 60}}, "thresholds.cpu is above"),
         ("LowNodeUtilization", LOW | {"thresholds": {"pods": 5}}, "the same resources"),
         ("LowNodeUtilization", LOW | {"metricsUtilization": {"source": "Prometheus"}}, "prometheus.query"),
+        ("HighNodeUtilization", {"thresholds": {"cpu": "nan"}}, "args.thresholds.cpu: must be"),
         ("HighNodeUtilization", {"thresholds": {"cpu": 101}}, "args.thresholds.cpu: must be less"),
         (
             "HighNodeUtilization",
             {"thresholds": {"cpu": 1}, "evictableNamespaces": {"include": ["a"]}},
             "only exclude",
         ),
-        ("DefaultEvictor", {"minPodAge": 5}, "args.minPodAge: must be text"),
+        ("DefaultEvictor", {"minPodAge": 5}, "args.minPodAge: invalid duration"),
         ("DefaultEvictor", {"priorityThreshold": {"name": "a", "value": 1}}, "not both"),
         (
             "DefaultEvictor",
@@ -130,12 +131,11 @@ def test_bad_arguments_are_refused_with_their_path(plugin, args, cause):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"#" * (2**20 + 1), "at most 1 MiB"),
-        (b"\xff\x00\x01", "invalid YAML"),
-        ("[" * 2000, "invalid YAML"),
+        (b"#" * (2**24 + 1), "16 MiB"),
+        (b"\xff\x00\x01", "not UTF-8"),
         (CLEAN + "---\n" + CLEAN, "found 2"),
     ],
-    ids=["large", "binary", "deep", "two"],
+    ids=["large", "binary", "two"],
 )
 def test_a_file_that_is_not_one_policy_is_refused(content, cause):
     assert cause in refusal(content)

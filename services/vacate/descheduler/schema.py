@@ -12,9 +12,7 @@ from vacate.placement.selectors import Selector
 class Section(BaseModel):
     """A mapping in a policy. Keys are camelCase, unknown keys are errors, and null means unset."""
 
-    model_config = ConfigDict(
-        alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

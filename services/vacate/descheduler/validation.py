@@ -19,7 +19,7 @@ _PLAIN_WORDS = {
     "list_type": "must be a list",
     "too_short": "must not be empty",
     "string_too_short": "must not be empty",
-    "string_type": "must be text; put a number, true or false in quotes",
+    "string_type": "must be text",
 }
 
 
