@@ -14,9 +14,10 @@ from vacate.sandbox.processes import Process, end, running
 
 def keep(layout: Layout) -> None:
     # Remembered, because the records go with the directory if someone deletes it.
-    processes: set[Process] = set()
+    processes = set(running(layout))
     outside_folders = layout.outside_folders()
     own_record = layout.pid_file("keeper")
+    print("keeper started", flush=True)
     while True:
         time.sleep(0.5)
         processes = {process for process in processes if process.is_alive()} | set(running(layout))

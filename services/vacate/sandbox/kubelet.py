@@ -14,9 +14,11 @@ import uvloop
 
 from vacate.sandbox.endpoint import Endpoint
 
-_WRITERS = 16
+_WRITERS = 64
 _RETRY_SECONDS = 0.25
 _BOUND_PODS = {"fieldSelector": "spec.nodeName!="}
+# Answers to writes go unread, and this is the cheapest kind for the API server to give.
+_CHEAP_ANSWER = {"Accept": "application/vnd.kubernetes.protobuf"}
 _MET_CONDITIONS = ("PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
 
 
@@ -177,12 +179,12 @@ class _Kubelet:
         path = f"/api/v1/namespaces/{metadata.namespace}/pods/{metadata.name}"
         if chore.step.kind == "shutdown":
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata.uid}}
-            request = self._session.delete(path, json=options)
+            request = self._session.delete(path, json=options, headers=_CHEAP_ANSWER)
         else:
             # The version keeps us from overwriting a status that someone has just written.
             precondition = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}
             patch = {"metadata": precondition, "status": _running_status(chore.pod)}
-            headers = {"Content-Type": "application/merge-patch+json"}
+            headers = _CHEAP_ANSWER | {"Content-Type": "application/merge-patch+json"}
             request = self._session.patch(f"{path}/status", json=patch, headers=headers)
         try:
             async with request as response:
@@ -200,6 +202,7 @@ async def _serve(cluster: str, endpoint: Endpoint) -> None:
         headers=endpoint.headers,
         connector=aiohttp.TCPConnector(ssl=endpoint.tls),
         timeout=aiohttp.ClientTimeout(total=60),
+        cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         await _Kubelet(cluster, session).run()
 

@@ -38,6 +38,9 @@ _AUDIT_POLICY = {
 }
 _SERVING = "--bind-address=127.0.0.1 --tls-cert-file=tls.crt --tls-private-key-file=tls.key --profiling=false"
 
+# Spends memory to save CPU, which the servers share with whatever is being measured.
+_GO_RUNTIME = {"GOGC": "300"}
+
 
 @dataclass(frozen=True)
 class ControlPlane:
@@ -66,6 +69,7 @@ def prepare(layout: Layout, tools: Tools, ports: Ports, name: str) -> ControlPla
             --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}""".split(),
         ],
         folder=str(folder),
+        environment=_GO_RUNTIME,
         ready_line="serving client traffic",
     )
     api = Program(
@@ -83,6 +87,7 @@ def prepare(layout: Layout, tools: Tools, ports: Ports, name: str) -> ControlPla
             --shutdown-watch-termination-grace-period=1s""".split(),
         ],
         folder=str(folder),
+        environment=_GO_RUNTIME,
         after=[etcd.name],
         ready_url=(users["admin"], "/readyz"),
     )
@@ -96,6 +101,7 @@ def prepare(layout: Layout, tools: Tools, ports: Ports, name: str) -> ControlPla
             name=f"{name}/{user}",
             command=[str(tools.bin / f"kube-{user}"), *common.split(), *options],
             folder=str(folder),
+            environment=_GO_RUNTIME,
             ready_url=(Endpoint(port, certificate), health_path),
         )
 

@@ -179,9 +179,9 @@ def _start(layout: Layout, clusters: int, programs: tools.Tools, report: tools.R
     for plane in planes:
         kubernetes.install_crds(plane)
     second = [kubernetes.prepare_kubelet(layout, planes), *(p for plane in planes for p in plane.controllers)]
-    launch(layout, second)
-    report("Creating the schema and the topics")
-    _migrate(layout.config)
+    migrate = [sys.executable, "-m", "vacate.sandbox.migrate", str(layout.config)]
+    report("Starting the controllers, and creating the schema and the topics")
+    launch(layout, [*second, Program(name="migrate", command=migrate, folder=str(layout.data))])
 
     servers = {program.name: program for program in first + second if program.is_server}
     return _Manifest(contexts, str(programs.bin / "kubectl"), address, url, servers)
@@ -197,7 +197,3 @@ def _write_config(layout: Layout, bootstrap_server: str, postgres_url: str, cont
         ],
     }
     write_private(layout.config, yaml.safe_dump(config, sort_keys=False).encode())
-
-
-def _migrate(config: Path) -> None:
-    pass
