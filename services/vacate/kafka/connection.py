@@ -57,12 +57,16 @@ async def open_consumer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKaf
         await stop(consumer.stop)
 
 
-def assign_paused(consumer: AIOKafkaConsumer, topics: list[str]) -> list[TopicPartition]:
+async def assign_paused(consumer: AIOKafkaConsumer, topics: list[str]) -> list[TopicPartition]:
     """Take every partition of the topics, and fetch nothing until told where."""
-    if missing := [topic for topic in topics if not consumer.partitions_for_topic(topic)]:
+    # Asking about a missing topic by name would make some brokers create it, with the wrong settings.
+    if missing := sorted(set(topics) - await consumer.topics()):
         raise MissingTopicError(missing[0])
+    await consumer._client.set_topics(topics)
     partitions = [
-        TopicPartition(topic, n) for topic in topics for n in sorted(consumer.partitions_for_topic(topic))
+        TopicPartition(topic, n)
+        for topic in topics
+        for n in sorted(consumer.partitions_for_topic(topic) or [0])
     ]
     consumer.assign(partitions)
     consumer.pause(*partitions)

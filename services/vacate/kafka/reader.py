@@ -55,7 +55,7 @@ class TopicReader:
     async def seek(self, topic: str, stored: list[Offset] | None) -> None:
         """Go on from `stored`, from the beginning where it has nothing, or from the end if it is None."""
         consumer = self._consumer
-        partitions = assign_paused(consumer, [topic])
+        partitions = await assign_paused(consumer, [topic])
         ends = await consumer.end_offsets(partitions)
         self._beginnings = ends if stored is None else await consumer.beginning_offsets(partitions)
         known = {TopicPartition(o.topic, o.partition): o for o in stored or () if o.topic == topic}
@@ -113,7 +113,7 @@ class TopicReader:
                     records += map(incoming, batch)
                     last = batch[-1]
                     self._offsets[partition] = Offset(
-                        *partition, last.offset + 1, last.offset, last.timestamp
+                        partition.topic, partition.partition, last.offset + 1, last.offset, last.timestamp
                     )
             checked = [partition for partition in self._offsets if partition not in self._unchecked]
             for partition in checked:
@@ -121,7 +121,7 @@ class TopicReader:
                 offset, position = self._offsets[partition], await self._consumer.position(partition)
                 if position > offset.next:
                     self._offsets[partition] = Offset(
-                        *partition, position, offset.last, offset.last_timestamp_ms
+                        partition.topic, partition.partition, position, offset.last, offset.last_timestamp_ms
                     )
         losses, self._losses = self._losses, []
         return Chunk(records, [self._offsets[partition] for partition in checked], losses)

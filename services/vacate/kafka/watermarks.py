@@ -18,7 +18,8 @@ async def watch_watermarks(
     async with open_consumer(
         settings, isolation_level="read_uncommitted", metadata_max_age_ms=1000
     ) as consumer:
-        partitions = assign_paused(consumer, topics)
+        async with translated(settings):
+            partitions = await assign_paused(consumer, topics)
 
         async def sample() -> Watermarks:
             if sum(len(consumer.partitions_for_topic(topic) or ()) for topic in topics) != len(partitions):
@@ -33,7 +34,7 @@ async def last_values(settings: Kafka, topic: str) -> list[bytes]:
     """The last record of each partition that has one."""
     values = []
     async with open_consumer(settings, fetch_max_wait_ms=10) as consumer, translated(settings):
-        partitions = assign_paused(consumer, [topic])
+        partitions = await assign_paused(consumer, [topic])
         firsts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
         for partition in partitions:
             if ends[partition] > firsts[partition]:

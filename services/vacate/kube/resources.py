@@ -1,0 +1,26 @@
+"""The resources that vacate reads or writes."""
+
+from vacate.domain.policy import Mode
+from vacate.kube.api import Resource
+
+PODS = Resource("v1", "pods")
+NODES = Resource("v1", "nodes")
+CLAIMS = Resource("v1", "persistentvolumeclaims")
+DEPLOYMENTS = Resource("apps/v1", "deployments")
+REPLICA_SETS = Resource("apps/v1", "replicasets")
+STATEFUL_SETS = Resource("apps/v1", "statefulsets")
+DISRUPTION_BUDGETS = Resource("policy/v1", "poddisruptionbudgets")
+RUNTIME_CLASSES = Resource("node.k8s.io/v1", "runtimeclasses")
+VOLUME_ATTACHMENTS = Resource("storage.k8s.io/v1", "volumeattachments")
+
+
+def _version(mode: Mode) -> str:
+    return "lifecycle.k8s.io/v1alpha1" if mode == "native" else "vacate.dev/v1alpha1"
+
+
+def evictions(mode: Mode) -> Resource:
+    return Resource(_version(mode), "evictions")
+
+
+def eviction_requests(mode: Mode) -> Resource:
+    return Resource(_version(mode), "evictionrequests")

@@ -1,0 +1,1 @@
+"""Brings each cluster in line with the store, and reports what it sees there."""

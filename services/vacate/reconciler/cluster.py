@@ -1,0 +1,123 @@
+"""The reconciler of one cluster: its parts, and whether the cluster can be reached."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from vacate.domain.policy import Mode
+from vacate.domain.values import Pause
+from vacate.errors import VacateError
+from vacate.kafka.sender import Sender
+from vacate.kube.api import ClusterApi
+from vacate.reconciler.drainer import Drainer
+from vacate.reconciler.eviction_objects import EvictionObjects
+from vacate.reconciler.outbox import Outbox
+from vacate.reconciler.replacements import Replacements
+from vacate.reconciler.request_objects import RequestObjects
+from vacate.reconciler.resolver import Resolver
+from vacate.reconciler.retention import Retention
+from vacate.reconciler.seen import Seen
+from vacate.reconciler.site import Site
+from vacate.reconciler.tracker import Tracker
+from vacate.reconciler.wanted import Wanted
+from vacate.reconciler.workqueue import WorkQueue
+from vacate.store import controls, feed
+from vacate.store.database import Database
+from vacate.tasks import persist, together
+
+log = structlog.get_logger(service="reconciler")
+
+_PROBE_SECONDS = 2.0
+# A watch that is back within this time was no outage.
+_OUTAGE_AFTER_SECONDS = 3.0
+_STOP_SECONDS = 3.0
+
+
+class ClusterReconciler:
+    def __init__(
+        self, wanted: Wanted, api: ClusterApi, mode: Mode, database: Database, sender: Sender, topic: str
+    ) -> None:
+        self._database = database
+        self.site = site = Site(wanted, Seen(api, mode), Outbox(wanted, sender, topic))
+        self._tracker = Tracker(site)
+        self._replacements = Replacements(site, self._pause)
+        self._queues: list[WorkQueue[Any]] = [
+            *(self._tracker.queue, self._tracker.evictor.queue, self._replacements.queue),
+            *(Resolver(site).queue, Drainer(site).queue, Retention(wanted).queue),
+        ]
+        if mode != "none":
+            self._queues += [
+                EvictionObjects(site, self._tracker.evictor.queue).queue,
+                RequestObjects(site).queue,
+            ]
+        self._identity = ""
+        self._was_up = False
+        site.outbox.health = lambda: site.outage or ("" if self._was_up else None)
+
+    async def run(self) -> None:
+        site = self.site
+        jobs = {queue.name: queue.run() for queue in self._queues}
+        await together(
+            health=self._watch_health(),
+            probe=self._probe(),
+            outbox=site.outbox.run(),
+            breaker=persist("the breaker", self._replacements.guard),
+            **site.seen.watches(),
+            **jobs,
+        )
+
+    async def wind_down(self) -> None:
+        """Start no more calls, and report the answers to those on their way."""
+        evictor = self._tracker.evictor
+        evictor.stopping = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS):
+                while evictor.calls_in_flight or len(self._tracker.queue) or self.site.outbox.has_pending:
+                    await asyncio.sleep(0.02)
+
+    async def _pause(self, pause: Pause) -> None:
+        log.error("pausing the cluster", cluster=pause.name, reason=pause.reason)
+        async with self._database.transaction() as session:
+            await controls.set_paused(session, pause, paused=True)
+
+    async def _probe(self) -> None:
+        """A stalled server breaks no watch for a long while, and another cluster's breaks none at all."""
+        seen = self.site.seen
+        while True:
+            try:
+                if (identity := await seen.api.identity()) != self._identity:
+                    seen.doubt = "its identity is being checked"
+                    async with self._database.connect() as session:
+                        await feed.claim_identity(session, self.site.wanted.cluster, identity)
+                    self._identity = identity
+                seen.doubt = ""
+            except VacateError as error:
+                seen.doubt = str(error)
+            await asyncio.sleep(_PROBE_SECONDS if not seen.doubt else 0.5)
+
+    async def _watch_health(self) -> None:
+        site, loop = self.site, asyncio.get_running_loop()
+        synced, broken_since = False, loop.time()
+        while True:
+            if site.seen.synced:
+                broken_since = loop.time()
+            failing = site.seen.error and loop.time() - broken_since > _OUTAGE_AFTER_SECONDS
+            # The first cause stands for the whole outage, so that a long one is not an event a retry.
+            outage = (
+                ""
+                if site.seen.synced
+                else site.seen.fault or site.outage or (site.seen.error if failing else "")
+            )
+            if (synced, site.outage) != (site.seen.synced, outage):
+                if outage != site.outage or (site.seen.synced and not self._was_up):
+                    level, text = (
+                        (log.warning, "cannot work on the cluster") if outage else (log.info, "watching")
+                    )
+                    level(text, cluster=site.wanted.cluster, **({"cause": outage} if outage else {}))
+                synced, site.outage = site.seen.synced, outage
+                self._was_up |= synced
+                site.outbox.nudge()
+                self._tracker.look_at_all()
+            await asyncio.sleep(0.5 if synced else 0.05)

@@ -1,0 +1,129 @@
+"""A pod as the domain knows it: where it is, who responds for it, and what protects it."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Literal
+
+from vacate.domain.policy import Mode
+from vacate.domain.rules import MAX_RESPONDERS
+from vacate.domain.values import Blocker, Pod, Responder
+from vacate.kube.records import NodeRecord, PodRecord
+from vacate.messages.fields import check_participant
+from vacate.placement.durations import parse_duration
+from vacate.reconciler.seen import Seen
+
+RESPONDERS = "vacate.dev/responders"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DRAIN = "cluster.x-k8s.io/drain"
+# Keeps a pod's facts well inside one Kafka message.
+_MAX_LABELS = 500
+
+
+def pinned(pod: PodRecord) -> Literal["DaemonSet", "mirror"] | None:
+    if "kubernetes.io/config.mirror" in pod.annotations:
+        return "mirror"
+    return "DaemonSet" if pod.owner and pod.owner.kind == "DaemonSet" else None
+
+
+def describe(seen: Seen, pod: PodRecord, now: datetime) -> Pod:
+    node, workload = seen.nodes.items.get(pod.node), seen.workload_of(pod)
+    class_gone = pod.runtime_class is not None and pod.runtime_class not in seen.runtime_classes.items
+    responders, responder_fault = responders_of(pod, seen.mode)
+    holds = (*filter(None, [responder_fault]), *protections(pod, node, class_gone, now))
+    return Pod(
+        *(pod.namespace, pod.name, pod.uid, pod.node),
+        zone=node.zone if node else "",
+        workload=workload.name if workload else "",
+        labels=pod.labels
+        if len(pod.labels) <= _MAX_LABELS
+        else dict(sorted(pod.labels.items())[:_MAX_LABELS]),
+        grace_period_seconds=pod.grace_period_seconds,
+        responders=responders,
+        holds=() if pod.finished else holds,
+        critical=pod.critical,
+        finished=pod.finished,
+        pinned=None if pod.finished else pinned(pod),
+    )
+
+
+def parse_responders(text: str) -> dict[str, int]:
+    """Read `name=priority,name=priority`, or raise ValueError."""
+    priorities: dict[str, int] = {}
+    for item in filter(None, map(str.strip, text.split(","))):
+        name, _, priority = (part.strip() for part in item.partition("="))
+        if not (
+            priority.isascii()
+            and priority.isdecimal()
+            and len(priority) < 7
+            and 1000 <= int(priority) <= 100_000
+        ):
+            raise ValueError(f"{item[:100]!r} is not NAME=PRIORITY with a priority from 1000 to 100000")
+        if check_participant(name[:400]) in priorities:
+            raise ValueError(f"{name} is named twice")
+        priorities[name] = int(priority)
+    return priorities
+
+
+def responders_of(pod: PodRecord, mode: Mode) -> tuple[tuple[Responder, ...], Blocker | None]:
+    if not pod.responders and RESPONDERS not in pod.annotations:
+        return (), None
+    about = f"Pod {pod.key}"
+    if pod.responders and mode != "native":
+        detail = f"its spec.evictionResponders watch lifecycle.k8s.io, which mode {mode} does not write"
+        return (), Blocker("NativeResponders", about, detail, waiting_helps=False)
+    try:
+        priorities = parse_responders(pod.annotations.get(RESPONDERS, ""))
+        priorities |= {responder.name: responder.priority for responder in pod.responders}
+        if len(priorities) > MAX_RESPONDERS:
+            raise ValueError(f"{len(priorities)} responders are over the limit of {MAX_RESPONDERS}")
+    except ValueError as error:
+        return (), Blocker(
+            "InvalidResponders", about, f"annotation {RESPONDERS}: {error}", waiting_helps=False
+        )
+    return tuple(Responder(name, priority) for name, priority in priorities.items()), None
+
+
+def protections(
+    pod: PodRecord, node: NodeRecord | None, class_gone: bool, now: datetime
+) -> Iterator[Blocker]:
+    about = f"Pod {pod.key}"
+    do_not_disrupt, safe = pod.annotations.get(DO_NOT_DISRUPT), pod.annotations.get(SAFE_TO_EVICT)
+    if do_not_disrupt == "true":
+        yield Blocker("OptOut", about, f"annotation {DO_NOT_DISRUPT} is true", waiting_helps=False)
+    if node and node.annotations.get(DO_NOT_DISRUPT) == "true":
+        yield Blocker(
+            "OptOut", f"Node {node.name}", f"annotation {DO_NOT_DISRUPT} is true", waiting_helps=False
+        )
+    if safe == "false":
+        yield Blocker("OptOut", about, f"annotation {SAFE_TO_EVICT} is false", waiting_helps=False)
+    if pod.labels.get(DRAIN) == "skip":
+        yield Blocker("OptOut", about, f"label {DRAIN} is skip", waiting_helps=False)
+    if do_not_disrupt and (span := _duration(do_not_disrupt)):
+        # Its time runs from its start, so one that has not started has all of it ahead.
+        until = pod.started and pod.started + span
+        if until is None or now < until:
+            yield Blocker(
+                "OptOut", about, f"annotation {DO_NOT_DISRUPT} is {do_not_disrupt[:50]}", until=until
+            )
+    if safe == "on-completion":
+        yield Blocker("OptOut", about, f"annotation {SAFE_TO_EVICT} is on-completion: it must finish first")
+    if pod.labels.get(DRAIN) == "wait-completed":
+        yield Blocker("OptOut", about, f"label {DRAIN} is wait-completed: it must finish first")
+    if class_gone:
+        detail = "it no longer exists, so a replacement for the pod would be refused"
+        yield Blocker("RuntimeClassGone", f"RuntimeClass {pod.runtime_class}", detail, waiting_helps=False)
+    if safe != "true" and pinned(pod) is None:
+        if pod.owner is None:
+            yield Blocker("Unmanaged", about, "it has no controller to replace it", waiting_helps=False)
+        if pod.empty_dirs:
+            detail = f"the data in its emptyDir {', '.join(pod.empty_dirs[:5])} would be lost"
+            yield Blocker("LocalStorage", about, detail, waiting_helps=False)
+
+
+def _duration(text: str) -> timedelta | None:
+    try:
+        seconds = parse_duration(text)
+    except ValueError:
+        return None
+    return timedelta(seconds=min(seconds, 100 * 366 * 86400)) if seconds > 0 else None

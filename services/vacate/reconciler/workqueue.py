@@ -1,0 +1,109 @@
+"""Keys to look at. A key is never worked on twice at once, and any number of nudges make one look."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import structlog
+
+from vacate.errors import VacateError
+
+log = structlog.get_logger(service="reconciler")
+
+K = TypeVar("K", bound=Hashable)
+# A step returns the seconds after which it wants another look, or None to wait for a change.
+Step = Callable[[K], Awaitable[float | None]]
+_STEPS_BETWEEN_YIELDS = 100
+
+
+class WorkQueue(Generic[K]):
+    def __init__(self, name: str, step: Step[K], width: int) -> None:
+        self.name, self._step = name, step
+        self.width = self.max_width = width
+        self._waiting: OrderedDict[K, None] = OrderedDict()
+        self._working: set[K] = set()
+        self._again: set[K] = set()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+        self._workers: set[asyncio.Task[None]] = set()
+        self._running = False
+        self._logged_at = -float("inf")
+
+    def __len__(self) -> int:
+        return len(self._waiting) + len(self._working)
+
+    def add(self, key: K, *, first: bool = False) -> None:
+        if key in self._working:
+            self._again.add(key)
+            return
+        self._waiting[key] = None
+        if first:
+            self._waiting.move_to_end(key, last=False)
+        self.staff()
+
+    def add_later(self, key: K, seconds: float) -> None:
+        loop, timer = asyncio.get_running_loop(), self._timers.get(key)
+        if timer is None or timer.when() > loop.time() + seconds:
+            self.cancel_later(key)
+            self._timers[key] = loop.call_later(max(seconds, 0.002), self._due, key)
+
+    def cancel_later(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+
+    def _due(self, key: K) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    def staff(self) -> None:
+        while self._running and len(self._workers) < min(self.width, len(self)):
+            self._workers.add(asyncio.create_task(self._work(), name=self.name))
+
+    async def _work(self) -> None:
+        steps = 0
+        try:
+            while self._waiting and len(self._workers) <= self.width:
+                key, _ = self._waiting.popitem(last=False)
+                self._working.add(key)
+                delay = await self._attempt(key)
+                self._working.remove(key)
+                if delay is not None:
+                    self.add_later(key, delay)
+                if key in self._again:
+                    self._again.remove(key)
+                    self._waiting[key] = None
+                # Most steps never wait, and must not keep the watches and the lease from running.
+                if (steps := steps + 1) % _STEPS_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
+        finally:
+            self._workers.discard(asyncio.current_task())
+
+    async def _attempt(self, key: K) -> float | None:
+        try:
+            delay = await self._step(key)
+        except Exception as error:
+            # One object that breaks a step must not stop the work on the others.
+            failures = self._failures[key] = self._failures.get(key, 0) + 1
+            now, expected = asyncio.get_running_loop().time(), isinstance(error, VacateError)
+            if now - self._logged_at > 10 and (failures > 2 or not expected):
+                self._logged_at = now
+                log.warning(
+                    "trying again", what=self.name, key=str(key), cause=str(error), exc_info=not expected
+                )
+            return min(5.0, 0.05 * 2.0 ** min(failures, 10))
+        self._failures.pop(key, None)
+        return delay
+
+    async def run(self) -> None:
+        self._running = True
+        self.staff()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._running = False
+            for timer in self._timers.values():
+                timer.cancel()
+            for worker in self._workers:
+                worker.cancel()
+            await asyncio.gather(*self._workers, return_exceptions=True)
