@@ -1,0 +1,45 @@
+"""The `vacate` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import logging
+import sys
+
+import typer
+
+from vacate.cli import common, deschedule, sandbox, serve, storage
+from vacate.errors import VacateError
+
+app = typer.Typer(
+    help="Coordinate pod evictions across a fleet of Kubernetes clusters.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def options(config: common.ConfigOption = None) -> None:
+    common.default_config = config
+
+
+app.command()(serve.run)
+app.command()(storage.migrate)
+app.command()(storage.verify)
+app.command()(storage.rebuild)
+app.command()(deschedule.deschedule)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def main() -> None:
+    # Our own errors say what these libraries would, in one line.
+    for library in ("aiokafka", "kubernetes_asyncio", "sqlalchemy"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    try:
+        app(prog_name="vacate")
+    except VacateError as error:
+        typer.echo(f"vacate: {common.printable(str(error))}", err=True)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""`vacate run`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from vacate.cli.common import ConfigOption, load_settings, run_async
+
+
+class Service(StrEnum):
+    PROJECTOR = "projector"
+    RECONCILER = "reconciler"
+
+
+def run(
+    services: Annotated[
+        list[Service] | None, typer.Argument(help="Default: all that are configured.")
+    ] = None,
+    cluster: Annotated[
+        list[str] | None, typer.Option(help="Work on this cluster only. May be given more than once.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Run services until SIGTERM or Ctrl-C."""
+    from vacate.cli import services as runner
+
+    settings = load_settings(config)
+    runner.prepare_process()
+    run_async(
+        runner.until_signalled(runner.serve(settings, [str(name) for name in services or ()], cluster or []))
+    )

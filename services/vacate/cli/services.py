@@ -1,0 +1,104 @@
+"""Puts services together in one process, and stops them cleanly."""
+
+import asyncio
+import gc
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from vacate.config import Settings
+from vacate.config.settings import Cluster
+from vacate.errors import UnavailableError, VacateError
+from vacate.kafka.watermarks import watch_watermarks
+from vacate.store.database import Database
+from vacate.store.schema import check_schema
+from vacate.tasks import together
+
+log = structlog.get_logger()
+
+Job = Coroutine[Any, Any, None]
+
+
+def prepare_process() -> None:
+    """Logs are for people on a terminal, and JSON elsewhere."""
+    steps: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
+    if sys.stderr.isatty():
+        # The default formatter prints local variables, and a credential may be one.
+        steps.append(
+            structlog.dev.ConsoleRenderer(
+                exception_formatter=structlog.dev.plain_traceback, repr_native_str=True
+            )
+        )
+    else:
+        steps += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    structlog.configure(steps, logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    # A batch allocates tens of thousands of objects, and almost none of them in cycles.
+    gc.set_threshold(50_000, 20, 20)
+
+
+async def until_signalled(job: Job) -> None:
+    task = asyncio.ensure_future(job)
+
+    def stop() -> None:
+        if not task.cancelling():
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task
+    log.info("stopped")
+
+
+def _projector(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+    from vacate.projector.service import Projector
+
+    return Projector(settings, database).run()
+
+
+def _reconciler(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+    from vacate.reconciler.service import Reconcilers
+
+    return Reconcilers(settings, database, clusters).run()
+
+
+_SERVICES: dict[str, Callable[[Settings, Database, Sequence[Cluster]], Job]] = {
+    "projector": _projector,
+    "reconciler": _reconciler,
+}
+_NEED_CLUSTERS = {"reconciler"}
+
+
+async def _check_credentials(clusters: Sequence[Cluster]) -> None:
+    from vacate.kube.api import ClusterApi
+
+    if not clusters:
+        raise VacateError("no cluster in the configuration has a kubeconfig, a context or inCluster")
+
+    async def check(cluster: Cluster) -> None:
+        # A credential plugin that fails may work later, and must not hold up the other clusters.
+        with suppress(UnavailableError):
+            async with ClusterApi(cluster) as api:
+                await api.ready()
+
+    await together(**{cluster.name: check(cluster) for cluster in clusters})
+
+
+async def serve(settings: Settings, names: Sequence[str] = (), only_clusters: Sequence[str] = ()) -> None:
+    """A fault at the start ends it with one line. Once it runs, it outlasts any server's outage."""
+    clusters = [settings.cluster(name) for name in only_clusters]
+    clusters = clusters or [cluster for cluster in settings.clusters if cluster.has_credentials]
+    names = names or [name for name in _SERVICES if clusters or name not in _NEED_CLUSTERS]
+    async with Database(settings.postgres.url.get_secret_value(), service=True) as database:
+        await check_schema(database)
+        async with watch_watermarks(settings.kafka, list(settings.kafka.topics)):
+            pass
+        if _NEED_CLUSTERS.intersection(names):
+            await _check_credentials(clusters)
+        jobs = {name: _SERVICES[name](settings, database, clusters) for name in dict.fromkeys(names)}
+        log.info("started", services=list(jobs))
+        await together(**jobs)
