@@ -239,7 +239,7 @@ class Installation:
         async with Database(self.url) as database:
             return (await refold.verify(database))[1]
 
-    async def close(self):
+    async def close(self, verify=True):
         """Stop everything, and return how the tables differ from the fold of the log."""
         await self.stop()
         for process in self.processes:
@@ -248,7 +248,7 @@ class Installation:
                 await process.wait()
         if self._pool is None:
             return []
-        differences = await self.differences()
+        differences = await self.differences() if verify else []
         self._pool.terminate()
         await self._as_admin(f"DROP DATABASE {self.name} WITH (FORCE)")
         admin = AdminClient(self.kafka_options())

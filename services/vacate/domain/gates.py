@@ -11,6 +11,8 @@ from vacate.domain.policy import Budget, Policy
 from vacate.domain.slots import Counter
 from vacate.domain.values import Blocker
 
+_WIDEST_FIRST = ("requester", "cluster", "zone", "namespace", "node", "workload")
+
 
 class Access(NamedTuple):
     """Shut while the cluster is out of reach or a pause applies. Not even a deadline passes it."""
@@ -35,7 +37,12 @@ def _scope(budget: Budget, values: dict[str, str]) -> str | None:
     return ", ".join(f"{dimension} {values[dimension] or '(none)'}" for dimension in budget.per)
 
 
+def _narrowness(budget: Budget) -> int:
+    return max(map(_WIDEST_FIRST.index, budget.per), default=-1)
+
+
 def eviction_counters(policy: Policy, eviction: Eviction, requester: str) -> tuple[Counter, ...]:
+    """The widest come first, so that many queues can be parked behind the same few."""
     if not policy.budgets:
         return ()
     pod = eviction.pod
@@ -48,7 +55,7 @@ def eviction_counters(policy: Policy, eviction: Eviction, requester: str) -> tup
         "requester": requester,
     }
     counters = []
-    for budget in policy.budgets_for(eviction.cluster, pod):
+    for budget in sorted(policy.budgets_for(eviction.cluster, pod), key=_narrowness):
         if (scope := _scope(budget, values)) is not None:
             owner = f"budget {budget.name}"
             if budget.max_in_flight is not None:
@@ -77,9 +84,9 @@ def own_node_limit(request: Request) -> tuple[Counter, ...]:
     return () if limit is None else (Counter("nodes", f"request {'/'.join(request.key)}", "", limit),)
 
 
-def ordinary_pods(eviction: Eviction) -> Counter:
+def ordinary_pods(cluster: str, node: str) -> Counter:
     """Counts the pods that a drain moves before the critical ones of their node."""
-    return Counter("ordinary", f"Node {eviction.pod.node}", eviction.cluster, 1)
+    return Counter("ordinary", f"Node {node}", cluster, 1)
 
 
 def windows(policy: Policy, cluster: str, eviction: Eviction | None) -> Iterator[Budget]:
@@ -99,24 +106,25 @@ def shut(fleet: Fleet, gate: Hashable, now: datetime) -> Blocker | None:
             opens = blocker and blocker.until
         case Counter(kind="rate"):
             if opens := fleet.agenda.slots.next_start(gate, now):
-                blocker = _counted(gate, "Rate", f"{gate.limit} evictions in {gate.seconds:g} s")
+                blocker = at_limit(gate)
         case Counter() if fleet.agenda.slots.is_full(gate):
-            if gate.kind == "ordinary":
-                blocker = Blocker(
-                    "CriticalLast", gate.owner, "a critical pod goes after the node's other pods"
-                )
-            elif gate.kind == "nodes":
-                blocker = _counted(gate, "NodeLimit", f"{gate.limit} nodes out of service")
-            else:
-                blocker = _counted(gate, "Budget", f"{gate.limit} evictions in flight")
+            blocker = at_limit(gate)
     if opens:
         fleet.agenda.gate_timers.set(gate, opens)
     return blocker
 
 
-def _counted(counter: Counter, kind: str, limit: str) -> Blocker:
+def at_limit(counter: Counter) -> Blocker:
+    """What those are told whom this counter stops."""
+    if counter.kind == "ordinary":
+        return Blocker("CriticalLast", counter.owner, "a critical pod goes after the node's other pods")
     scope = f" for {counter.scope}" if counter.scope else ""
-    return Blocker(kind, counter.owner, f"at its limit of {limit}{scope}", waiting_helps=counter.limit > 0)
+    limit, helps = f"at its limit of {counter.limit}", counter.limit > 0
+    if counter.kind == "rate":
+        return Blocker("Rate", counter.owner, f"{limit} evictions in {counter.seconds:g} s{scope}", helps)
+    if counter.kind == "nodes":
+        return Blocker("NodeLimit", counter.owner, f"{limit} nodes out of service{scope}", helps)
+    return Blocker("Budget", counter.owner, f"{limit} evictions in flight{scope}", helps)
 
 
 def _unreachable(fleet: Fleet, name: str) -> Blocker | None:

@@ -38,3 +38,8 @@ class Attempt:
 
     def in_doubt(self, now: float) -> bool:
         return self.doubt_until is not None and now < self.doubt_until
+
+    @property
+    def moving(self) -> bool:
+        """A webhook has said that the pod's owner is moving it."""
+        return self.denial is not None and self.denial.blocker.kind == "BeingMoved"

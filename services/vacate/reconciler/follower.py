@@ -64,7 +64,7 @@ class Follower:
                 break
         self.clock.observe(head.now, asked_at)
         rewound = any(
-            head.position < wanted.position or head.fleet_id != wanted.fleet_id for wanted in copies.values()
+            head.position < wanted.position or head.fleet_id != wanted.store_id for wanted in copies.values()
         )
         if rewound or self._rebuilds not in (None, head.rebuilds):
             for wanted in copies.values():

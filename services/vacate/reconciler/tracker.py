@@ -54,7 +54,7 @@ class Tracker:
             return
         if eviction.finished_at is not None:
             self._attempts.pop(eviction.id, None)
-            self.evictor.leave(eviction.id)
+            self.evictor.lanes.leave(eviction.id)
             self.queue.cancel_later(eviction.id)
             return
         if eviction.id not in self._attempts:
@@ -103,12 +103,12 @@ class Tracker:
         ours = attempt.called is not None or eviction.called_at is not None
         going = ours or pod is None or pod.terminating
         if going or not eviction.wanted or not eviction.at_evictor:
-            self.evictor.leave(eviction_id)
+            self.evictor.lanes.leave(eviction_id)
         if not site.seen.synced:
             if not eviction.wanted and not ours and attempt.doubt_until is None:
                 return self._say_stopped(eviction)
             if eviction.wanted and eviction.at_evictor and not ours and not eviction.leaving:
-                self.evictor.join(eviction, pod)
+                self.evictor.lanes.join(eviction, pod)
             self._deferred[eviction_id] = None
             return recheck
         removes_finished = any(claim.terms.remove_finished for claim in eviction.claims if claim.attached)
@@ -124,7 +124,7 @@ class Tracker:
         if facts != eviction.pod:
             recheck = site.outbox.say(("facts", eviction_id), PodSeen(eviction_id, facts))
         if eviction.at_evictor:
-            self.evictor.join(eviction, pod)
+            self.evictor.lanes.join(eviction, pod)
         ends = [(hold.until - site.now()).total_seconds() for hold in facts.holds if hold.until]
         return min([*ends, recheck] if recheck else ends, default=None)
 
@@ -134,7 +134,7 @@ class Tracker:
             attempt.maybe_ours = late or attempt.in_doubt(asyncio.get_running_loop().time())
 
     async def _see_end(self, eviction: Eviction, attempt: Attempt, pod: PodRecord | None) -> float | None:
-        self.evictor.leave(eviction.id)
+        self.evictor.lanes.leave(eviction.id)
         self._note_start_of_end(attempt)
         if pod is None and not attempt.deleted:
             live = await self._site.seen.read_pod(eviction.pod.namespace, eviction.pod.name)

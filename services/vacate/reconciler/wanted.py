@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from uuid import UUID, uuid5
 
 from vacate.domain.agenda import LONG_AGO
 from vacate.domain.inputs import Control
@@ -15,9 +16,11 @@ from vacate.store.clock import StoreClock
 
 class Wanted:
     def __init__(
-        self, cluster: str, epoch: datetime, fleet_id: str, position: int, clock: StoreClock
+        self, cluster: str, epoch: datetime, store_id: str, position: int, clock: StoreClock
     ) -> None:
-        self.cluster, self.epoch, self.fleet_id, self.clock = cluster, epoch, fleet_id, clock
+        self.cluster, self.epoch, self.store_id, self.clock = cluster, epoch, store_id, clock
+        # Marks what we change in the cluster. Another installation, or another name for it, has another.
+        self.fleet_id = str(uuid5(UUID(store_id), cluster))
         self.position = self.first_position = position
         self.policy: Policy = UNCONFIGURED
         self.controls: dict[str, Control] = {}

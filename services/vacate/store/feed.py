@@ -73,16 +73,10 @@ async def claim_identity(session: Session, cluster: str, uid: str) -> None:
     await session.run(
         "INSERT INTO vacate.cluster_identities VALUES ($1, $2) ON CONFLICT DO NOTHING", cluster, uid
     )
-    owner = await session.value("SELECT cluster FROM vacate.cluster_identities WHERE uid = $1", uid)
-    if owner is None:
+    if uid != await session.value("SELECT uid FROM vacate.cluster_identities WHERE cluster = $1", cluster):
         raise VacateError(
             f"{cluster} now leads to a different cluster; correct its kubeconfig, "
             f"or if it was rebuilt, run `vacate migrate --forget-cluster {cluster}`"
-        )
-    if owner != cluster:
-        raise VacateError(
-            f"{cluster} leads to the same cluster as {owner}; correct its kubeconfig, "
-            f"or if it was renamed, run `vacate migrate --forget-cluster {owner}`"
         )
 
 

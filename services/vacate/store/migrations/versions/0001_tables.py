@@ -169,7 +169,7 @@ CREATE TABLE vacate.leases (
     expires_at timestamptz NOT NULL
 );
 
-CREATE TABLE vacate.cluster_identities (cluster text PRIMARY KEY, uid text NOT NULL UNIQUE);
+CREATE TABLE vacate.cluster_identities (cluster text PRIMARY KEY, uid text NOT NULL);
 
 CREATE TABLE vacate.controls (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
