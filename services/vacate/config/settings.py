@@ -1,5 +1,6 @@
 """Every key of the configuration."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -16,7 +17,7 @@ NATIVE_HEARTBEAT_DEADLINE = 20 * 60.0
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "") / path.expanduser()
+    return Path(info.context or "") / os.path.expanduser(path)
 
 
 def _split(value: Any) -> Any:
@@ -77,6 +78,10 @@ class Projector(Model):
     batch_size: Annotated[int, Field(ge=1, le=20_000)] = 2000
 
 
+class Web(Model):
+    listen: Address = "127.0.0.1:8080"
+
+
 class Settings(Model):
     kafka: Kafka
     postgres: Postgres
@@ -91,6 +96,7 @@ class Settings(Model):
     breaker: Breaker = Field(default_factory=Breaker)
     being_moved_messages: tuple[Token, ...] = ("Eviction triggered evacuation", "Evacuation in progress")
     projector: Projector = Field(default_factory=Projector)
+    web: Web = Field(default_factory=Web)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

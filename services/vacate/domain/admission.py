@@ -7,26 +7,30 @@ from vacate.domain import drains, gates, rules, turns
 from vacate.domain import events as ev
 from vacate.domain.fleet import Fleet
 from vacate.domain.model import Claim, DrainedNode, Eviction
-from vacate.domain.queues import Line, Queue, Waiter
+from vacate.domain.queues import Line, Queue, Spot, Waiter
 from vacate.domain.slots import Counter, Holding
 from vacate.domain.values import Blocker
 
 
-def count_eviction(fleet: Fleet, eviction: Eviction) -> None:
+def count_eviction(fleet: Fleet, eviction: Eviction, now: datetime) -> None:
     """Bring the counters in line with what the eviction holds."""
     slots, is_open = fleet.agenda.slots, eviction.finished_at is None
     held: tuple[Counter, ...] = ()
     if eviction.admitted_at and eviction.admitted_for:
         counters = gates.eviction_counters(fleet.policy, eviction, eviction.admitted_for)
-        slots.start(eviction.id, eviction.admitted_at, tuple(c for c in counters if c.kind == "rate"))
+        age = (now - eviction.admitted_at).total_seconds()
+        rates = tuple(counter for counter in counters if counter.kind == "rate" and age < counter.seconds)
+        slots.start(eviction.id, eviction.admitted_at, rates)
         held = tuple(counter for counter in counters if counter.kind != "rate")
     else:
         slots.start(eviction.id, None, ())
     # A pod that will never go must not keep the critical ones waiting.
-    hopeless = eviction.blocker is not None and not eviction.blocker.waiting_helps
+    # A pause is not that: it holds them all, and they must resume in order.
+    blocker = eviction.blocker
+    hopeless = blocker and not blocker.waiting_helps and blocker.kind not in ("Paused", "ClusterUnreachable")
     drained = any(claim.kind == "nodes" and claim.wanted for claim in eviction.claims)
     if drained and not eviction.pod.critical and not hopeless:
-        held += (gates.ordinary_pods(eviction),)
+        held += (gates.ordinary_pods(eviction.cluster, eviction.pod.node),)
     slots.hold(eviction.id, Holding(eviction.cluster, eviction.id, held) if is_open else None)
     if not is_open:
         slots.close(eviction.id)
@@ -41,7 +45,7 @@ def eviction_lines(fleet: Fleet, eviction: Eviction, claims: Sequence[Claim]) ->
         if not urgent:
             ahead += gates.windows(fleet.policy, eviction.cluster, eviction)
             if eviction.pod.critical and claim.kind == "nodes":
-                ahead.append(gates.ordinary_pods(eviction))
+                ahead.append(gates.ordinary_pods(eviction.cluster, eviction.pod.node))
             ahead += gates.eviction_counters(fleet.policy, eviction, claim.requester)
         lines.append(Line(claim.requester, urgent, tuple(ahead)))
     return tuple(dict.fromkeys(lines))
@@ -51,9 +55,12 @@ def review_node(fleet: Fleet, node: DrainedNode) -> None:
     agenda, request = fleet.agenda, fleet.requests[node.request_id]
     member = gates.node_member(node)
     own, shared = gates.own_node_limit(request), gates.node_counters(fleet.policy, request, node)
-    agenda.slots.hold(
-        (node.request_id, node.node), Holding(node.cluster, member, own + shared) if node.out else None
-    )
+    held = own + shared if node.out else ()
+    if node.state == "Draining" and not node.listed:
+        # More pods may be in the next chunk.
+        held += (gates.ordinary_pods(node.cluster, node.node),)
+    agenda.slots.hold((node.request_id, node.node), Holding(node.cluster, member, held))
+    agenda.let_sleep(node)
     lines: tuple[Line, ...] = ()
     if node.state == "Waiting" and request.wanted:
         agenda.wake(node, request.asked_at)
@@ -70,7 +77,7 @@ def admit(fleet: Fleet, now: datetime) -> Iterator[ev.Event]:
     for queue in queues.candidates(lambda gate: gates.shut(fleet, gate, now) is None):
         waiter = queue.head
         if stop := _first_shut(fleet, queue.line, waiter, now):
-            queues.park(queue, stop[0])
+            queues.park(queue, _spot(queue.line, stop[0]))
             yield from _explain(queue, *stop)
             continue
         queues.retry(queue)
@@ -78,9 +85,19 @@ def admit(fleet: Fleet, now: datetime) -> Iterator[ev.Event]:
         queues.place(waiter, ())
         if isinstance(waiter, Eviction):
             yield from _admit_eviction(fleet, waiter, queue.line, now)
-            count_eviction(fleet, waiter)
+            count_eviction(fleet, waiter, now)
         else:
             yield from _admit_node(fleet, waiter, now)
+
+
+def _spot(line: Line, stop: Hashable) -> Spot:
+    """Where to park a queue: at the gate that stopped it, behind the wider budgets before that."""
+
+    def is_budget(gate: Hashable) -> bool:
+        return isinstance(gate, Counter) and gate.kind in ("evictions", "rate")
+
+    wider = filter(is_budget, line.gates[: line.gates.index(stop)]) if is_budget(stop) else ()
+    return (*wider, stop)
 
 
 def _first_shut(fleet: Fleet, line: Line, waiter: Waiter, now: datetime) -> tuple[Hashable, Blocker] | None:
@@ -110,8 +127,11 @@ def _explain(queue: Queue, gate: Hashable, blocker: Blocker) -> Iterator[ev.Even
 
 def _admit_eviction(fleet: Fleet, eviction: Eviction, line: Line, now: datetime) -> Iterator[ev.Event]:
     claims = eviction.live_claims(fleet.agenda.caught_up_at, now)
-    if not any(claim.requester == line.requester for claim in claims):
-        # It expired while it stood in line.
+    expiring = any(claim.terms.expires_at for claim in eviction.claims)
+    if expiring and (
+        rules.protection(eviction.pod, claims) or line not in eviction_lines(fleet, eviction, claims)
+    ):
+        # The claim, override or deadline that it stood in line with has expired since.
         fleet.agenda.touch(eviction)
         return
     first = not eviction.turns

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from vacate.domain.model import Entity
-from vacate.domain.policy import Policy
+from vacate.domain.policy import Budget, Policy
 from vacate.domain.queues import Queues
 from vacate.domain.slots import Slots
 from vacate.domain.values import Pause
@@ -79,7 +79,11 @@ class Agenda:
         for key in self._timers.take_due(self.caught_up_at):
             self.touch(self._sleepers.pop(key))
         for gate in self.gate_timers.take_due(now):
-            self.queues.stir(gate)
+            if isinstance(gate, Budget):
+                # If the whole window was missed, its waiters need to be told of the next.
+                self.queues.retry_parked((gate,))
+            else:
+                self.queues.stir(gate)
 
     def hear(self, cluster: str, at: datetime, mute: bool) -> None:
         if mute or at - self.heard_at.get(cluster, at) > FRESH_FOR:

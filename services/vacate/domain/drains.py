@@ -21,8 +21,10 @@ def add_nodes(fleet: Fleet, request: Request, found: NodesFound) -> Iterator[ev.
     for node in found.nodes:
         earlier = fleet.nodes.get(request.id, {}).get(node.name)
         if earlier is None or earlier.attempt != request.attempt:
+            # A node that has not come back from the last attempt is still out of service.
+            out = earlier is not None and earlier.out
             yield ev.NodeChanged(
-                *lifecycle.answering(request), node.name, "Waiting", False, node.uid, node.zone
+                *lifecycle.answering(request), node.name, "Waiting", out, node.uid, node.zone
             )
 
 
@@ -30,7 +32,8 @@ def take_pods(fleet: Fleet, request: Request, node: DrainedNode, found: PodsFoun
     if not node.held:
         return
     for pod in found.pods:
-        if lifecycle.has_claimed(fleet, request, pod):
+        # Giving up on one pod may have finished the request.
+        if not request.wanted or pod.node != node.node or lifecycle.has_claimed(fleet, request, pod):
             continue
         if node.state != "Draining":
             yield change(request, node, "Draining", out=True)
@@ -47,7 +50,7 @@ def _count_arrival(fleet: Fleet, request: Request, node: DrainedNode, pod: Pod) 
     if node.arrivals[workload] > MAX_RETURNS or sum(node.arrivals.values()) > MAX_ARRIVALS:
         eviction = fleet.open_by_pod[request.cluster, pod.uid]
         # An eviction that someone else wants too goes ahead; the pod after it will be ours alone.
-        if len(eviction.claims) == 1:
+        if len(eviction.claims) == 1 and not eviction.turns:
             message = f"{workload} keeps coming back to node {node.node} in spite of the cordon"
             ending = ev.EvictionFinished(eviction.id, "Failed", lifecycle.NO_RESPONDER, message)
             yield from lifecycle.finish(fleet, eviction, ending)

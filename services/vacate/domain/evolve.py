@@ -124,7 +124,13 @@ def _request_finished(fleet: Fleet, event: ev.RequestFinished, at: datetime) -> 
 def _node_changed(fleet: Fleet, event: ev.NodeChanged, at: datetime) -> None:
     if event.state == "Waiting":
         identity = event.request, event.node, event.cluster, event.attempt
-        fleet.add_node(DrainedNode(*identity, event.uid, event.zone))
+        fresh = DrainedNode(*identity, event.uid, event.zone)
+        if earlier := fleet.nodes.get(event.request, {}).get(event.node):
+            # One row is one object, also across attempts: a commit cannot write a row twice.
+            for field in fresh.__struct_fields__:
+                setattr(earlier, field, getattr(fresh, field))
+        else:
+            fleet.add_node(fresh)
     node = _node(fleet, event)
     node.state, node.out = event.state, event.out
     node.emptied |= event.state in ("Empty", "SafeToPowerOff")

@@ -34,11 +34,11 @@ def decide_intent(fleet: Fleet, intent: Intent, now: datetime) -> Iterator[ev.Ev
         yield from withdraw(fleet, fleet.requests[request_id])
 
 
-def withdraw(fleet: Fleet, request: Request, why: str = "withdrawn") -> Iterator[ev.Event]:
+def withdraw(fleet: Fleet, request: Request) -> Iterator[ev.Event]:
     for eviction in fleet.evictions_of(request):
         yield from lifecycle.withdraw_claim(fleet, eviction, request)
     yield from drains.release(fleet, request, [node.node for node in fleet.nodes_of(request)])
-    yield from lifecycle.settle(fleet, request, why)
+    yield from lifecycle.settle(fleet, request)
 
 
 def object_key(cluster: str, seen: ObjectSeen) -> RequestKey:

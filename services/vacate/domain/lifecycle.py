@@ -37,6 +37,11 @@ def claim_pod(fleet: Fleet, request: Request, pod: Pod) -> Iterator[ev.Event]:
         yield ev.EvictionJoined(eviction.id, request.id)
         if pod != eviction.pod and not eviction.leaving:
             yield ev.PodChanged(eviction.id, pod)
+        for claim in eviction.claims:
+            if claim.attached and not claim.wanted and eviction.called_at is None:
+                # The evictor will not stop now, so there is no confirmation left to wait for.
+                yield ev.ClaimWithdrawn(eviction.id, claim.request, awaits_evictor=False)
+                yield from settle(fleet, fleet.requests[claim.request])
 
 
 def withdraw_claim(fleet: Fleet, eviction: Eviction, request: Request) -> Iterator[ev.Event]:
@@ -63,9 +68,7 @@ def fail_request(request: Request, message: str) -> Iterator[ev.Event]:
     yield ev.RequestFinished(*answering(request), "Failed", INVALID, message, request.pods, request.evicted)
 
 
-def settle(
-    fleet: Fleet, request: Request, why: str = "withdrawn", last: Eviction | None = None
-) -> Iterator[ev.Event]:
+def settle(fleet: Fleet, request: Request, last: Eviction | None = None) -> Iterator[ev.Event]:
     """Finish the request if nothing of it is open."""
     if request.finished_at or fleet.attached.get(request.id) or fleet.busy_nodes.get(request.id):
         return
@@ -90,5 +93,6 @@ def settle(
         message = first + (f" (and {len(others)} more)" if others else "")
         yield ev.RequestFinished(*answering(request), "Failed", NO_RESPONDER, message, *counts)
     else:
+        why = "withdrawn" if request.withdrawn_on else "expired"
         message = "released before it was empty" if request.wanted else why
         yield ev.RequestFinished(*answering(request), "Canceled", NO_REQUESTERS, message, *counts)

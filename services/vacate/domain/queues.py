@@ -2,6 +2,8 @@
 
 Waiters with the same requester and the same gates share a queue. A queue is parked at the gate that last
 stopped its head, and is looked at again only when that gate is stirred, and only while the gate stays open.
+Queues parked at a narrow budget (a zone) behind a wider one (the fleet) are passed over together while either
+is full; otherwise they would all be moved from one to the other each time that the two fill in turn.
 """
 
 from collections import OrderedDict
@@ -13,8 +15,10 @@ from vacate.domain.model import DrainedNode, Eviction
 
 Waiter = Eviction | DrainedNode
 Gate = Hashable
+# Where queues are parked: the gate that stopped them, after the others that must be open too.
+Spot = tuple[Gate, ...]
 # Where queues wait that no gate has stopped yet. Those with a deadline go first.
-_URGENT, _UNTRIED = "urgent", "untried"
+_URGENT, _UNTRIED = ("urgent",), ("untried",)
 
 
 class Line(NamedTuple):
@@ -24,7 +28,7 @@ class Line(NamedTuple):
 
 
 class Queue:
-    __slots__ = ("line", "parked_at", "told", "untold", "waiters")
+    __slots__ = ("line", "parked_at", "ticket", "told", "untold", "waiters")
 
     def __init__(self, line: Line) -> None:
         self.line = line
@@ -32,7 +36,8 @@ class Queue:
         # Waiters that have not been given a reason yet, and the kind of reason that the others have.
         self.untold: dict[int, Waiter] = {}
         self.told: Hashable = None
-        self.parked_at: Gate = None
+        self.parked_at: Spot | None = None
+        self.ticket = 0
 
     @property
     def head(self) -> Waiter:
@@ -43,8 +48,9 @@ class Queues:
     def __init__(self) -> None:
         self._queues: dict[Line, Queue] = {}
         self._lines: dict[int, tuple[Line, ...]] = {}
-        self._parked: dict[Gate, dict[str, OrderedDict[Line, Queue]]] = {}
-        self._stirred: dict[str, OrderedDict[Gate, None]] = {}
+        self._parked: dict[Spot, dict[str, OrderedDict[Line, Queue]]] = {}
+        self._shut_in: dict[Gate, set[Spot]] = {}
+        self._stirred: dict[str, OrderedDict[Spot, None]] = {}
         self._served: dict[str, int] = {}
         self._clock = count(1)
 
@@ -62,20 +68,26 @@ class Queues:
                 if not queue.waiters:
                     self._unpark(self._queues.pop(line))
         for line in lines:
-            if line not in before:
+            # Its reason may have been cleared, or have come from a line that it has left.
+            if lines != before or waiter.blocker is None:
                 queue = self._queues.get(line) or self._queues.setdefault(line, Queue(line))
                 queue.waiters[key] = queue.untold[key] = waiter
                 self.retry(queue)
 
     def retry(self, queue: Queue) -> None:
-        gate = _URGENT if queue.line.urgent else _UNTRIED
-        self.park(queue, gate)
-        self._stirred.setdefault(queue.line.requester, OrderedDict())[gate] = None
+        spot = _URGENT if queue.line.urgent else _UNTRIED
+        self.park(queue, spot)
+        self._stirred.setdefault(queue.line.requester, OrderedDict())[spot] = None
 
-    def park(self, queue: Queue, gate: Gate) -> None:
+    def retry_parked(self, spot: Spot) -> None:
+        for queue in [queue for queues in self._parked.get(spot, {}).values() for queue in queues.values()]:
+            self.retry(queue)
+
+    def park(self, queue: Queue, spot: Spot) -> None:
         self._unpark(queue)
-        queue.parked_at = gate
-        self._parked.setdefault(gate, {}).setdefault(queue.line.requester, OrderedDict())[queue.line] = queue
+        queue.parked_at, queue.ticket = spot, next(self._clock)
+        self._shut_in.setdefault(spot[-1], set()).add(spot)
+        self._parked.setdefault(spot, {}).setdefault(queue.line.requester, OrderedDict())[queue.line] = queue
 
     def _unpark(self, queue: Queue) -> None:
         if queue.parked_at is not None:
@@ -89,11 +101,16 @@ class Queues:
 
     def stir(self, gate: Gate) -> None:
         """The gate may have opened."""
-        for requester in self._parked.get(gate, ()):
-            gates = self._stirred.setdefault(requester, OrderedDict())
-            # Those that have waited at a gate come before newcomers.
-            gates[gate] = None
-            gates.move_to_end(gate, last=False)
+        waiting = [
+            (_first(queues.values()).ticket, requester, spot)
+            for spot in self._shut_in.pop(gate, ())
+            for requester, queues in self._parked.get(spot, {}).items()
+        ]
+        # Those that have been parked longest come first, and all of them before newcomers.
+        for _, requester, spot in sorted(waiting, reverse=True):
+            spots = self._stirred.setdefault(requester, OrderedDict())
+            spots[spot] = None
+            spots.move_to_end(spot, last=False)
 
     def retry_all(self, chosen: Callable[[Line], bool] = lambda line: True) -> None:
         for line, queue in self._queues.items():
@@ -116,13 +133,17 @@ class Queues:
             self._served.clear()
 
     def _next(self, requester: str, is_open: Callable[[Gate], bool]) -> Queue | None:
-        gates = self._stirred[requester]
-        while gates:
-            gate = next(iter(gates))
-            queues = self._parked.get(gate, {}).get(requester)
-            if queues and (gate in (_URGENT, _UNTRIED) or is_open(gate)):
-                return _first(queues.values())
-            del gates[gate]
+        spots = self._stirred[requester]
+        while spots:
+            spot = next(iter(spots))
+            if queues := self._parked.get(spot, {}).get(requester):
+                # A queue on its own moves up to the wider gate, so that spots do not pile up there.
+                gates = () if spot in (_URGENT, _UNTRIED) else spot[-1:] if len(queues) == 1 else spot[::-1]
+                shut = next((gate for gate in gates if not is_open(gate)), None)
+                if shut is None:
+                    return _first(queues.values())
+                self._shut_in.setdefault(shut, set()).add(spot)
+            del spots[spot]
         del self._stirred[requester]
         return None
 

@@ -1,7 +1,7 @@
 """What a reconciler's observations mean. One that is late or repeated means nothing."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from vacate.domain import drains, intents, lifecycle, turns
 from vacate.domain import events as ev
@@ -15,7 +15,8 @@ def decide_report(fleet: Fleet, report: seen.Report, now: datetime) -> Iterator[
     cluster = fleet.clusters.get(report.cluster)
     if cluster is None and report.cluster not in fleet.policy.clusters:
         return
-    if cluster and report.epoch < cluster.epoch:
+    # An epoch from the future would shut out every reconciler after it.
+    if (cluster and report.epoch < cluster.epoch) or report.epoch > now + timedelta(hours=1):
         return
     fleet.agenda.hear(report.cluster, min(report.at, now), mute=report.mute)
     state: ClusterState = "Reachable"
@@ -54,7 +55,15 @@ def _about_request(fleet: Fleet, request: Request, observation: seen.AboutReques
         return
     if not request.wanted or request.resolved or request.attempt != observation.attempt:
         return
+    assert request.target is not None
+    is_drain = request.target.nodes is not None
+    if isinstance(observation, seen.PodsFound if is_drain else seen.NodesFound):
+        return
     match observation:
+        case seen.PodsFound() if not _may_be_target(request, observation):
+            yield from lifecycle.fail_request(
+                request, "the pod of that name is not the one that was asked for"
+            )
         case seen.PodsFound():
             for pod in observation.pods:
                 yield from lifecycle.claim_pod(fleet, request, pod)
@@ -71,6 +80,15 @@ def _about_request(fleet: Fleet, request: Request, observation: seen.AboutReques
         if request.wanted and not request.resolved:
             yield ev.RequestResolved(request.id)
     yield from lifecycle.settle(fleet, request)
+
+
+def _may_be_target(request: Request, found: seen.PodsFound) -> bool:
+    named = request.target and request.target.pod
+    if named is None or not found.pods:
+        return True
+    pod, *others = found.pods
+    uid = named.uid or request.bound_uid or pod.uid
+    return not others and (pod.namespace, pod.name, pod.uid) == (named.namespace, named.name, uid)
 
 
 def _about_eviction(

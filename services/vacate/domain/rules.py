@@ -76,6 +76,7 @@ def responder_chain(policy: Policy, cluster: str, pod: Pod) -> tuple[Responder, 
         return -responder.priority, domain.split(".")[::-1], key
 
     named = {responder.name: responder for responder in (*policy.attached_to(cluster, pod), *pod.responders)}
+    named.pop(EVICTOR, None)
     return (*sorted(() if pod.finished else named.values(), key=rank), Responder(EVICTOR, 100))
 
 

@@ -107,12 +107,12 @@ def _review_request(fleet: Fleet, request: Request) -> Iterator[ev.Event]:
         agenda.wake(request, terms.expires_at)
         if terms.expires_at <= agenda.caught_up_at:
             yield ev.RequestExpired(request.id)
-            yield from intents.withdraw(fleet, request, "expired")
+            yield from intents.withdraw(fleet, request)
 
 
 def _review_eviction(fleet: Fleet, eviction: Eviction, now: datetime) -> Iterator[ev.Event]:
     agenda = fleet.agenda
-    admission.count_eviction(fleet, eviction)
+    admission.count_eviction(fleet, eviction, now)
     lines: tuple[Line, ...] = ()
     if eviction.finished_at is not None:
         agenda.let_sleep(eviction)

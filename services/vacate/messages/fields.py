@@ -18,6 +18,8 @@ from pydantic.alias_generators import to_camel
 
 from vacate.placement.selectors import Selector, check_label_key
 
+MAX_SELECTOR_LENGTH = 4096
+
 _NO_NUL = r"^[^\x00]*$"
 _NO_CONTROLS = r"^[^\x00-\x1f\x7f]*$"
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
@@ -36,6 +38,9 @@ _ERROR_MEANINGS = {
     "extra_forbidden": "unknown key",
     "missing": "required",
     "model_type": "must be an object",
+    "dict_type": "must be an object",
+    "list_type": "must be a list",
+    "tuple_type": "must be a list",
     "timezone_aware": "needs a time zone, such as Z",
 }
 
@@ -68,7 +73,12 @@ def _plausible(value: datetime) -> datetime:
 
 
 def _selector_text(value: Any) -> str:
+    too_long = ValueError(f"over the limit of {MAX_SELECTOR_LENGTH:,} characters")
+    if isinstance(value, str) and len(value) > MAX_SELECTOR_LENGTH:
+        raise too_long
     selector = Selector.parse(value) if isinstance(value, str) else Selector.from_json(value)
+    if len(str(selector)) > MAX_SELECTOR_LENGTH:
+        raise too_long
     if selector.is_empty:
         raise ValueError("an empty selector would match everything; leave it out, or say `all: true`")
     return str(selector)
@@ -77,7 +87,7 @@ def _selector_text(value: Any) -> str:
 _SELECTOR_SCHEMA = {
     "description": "kubectl's -l syntax, or a Kubernetes LabelSelector. It must not be empty.",
     "oneOf": [
-        {"type": "string", "minLength": 1},
+        {"type": "string", "pattern": r"\S", "maxLength": MAX_SELECTOR_LENGTH},
         {
             "type": "object",
             "minProperties": 1,
@@ -97,18 +107,24 @@ ClusterName = Annotated[str, Field(max_length=63, pattern=_CLUSTER)]
 Namespace = Annotated[str, Field(max_length=63, pattern=_DNS_LABEL)]
 ObjectName = Annotated[str, Field(max_length=253, pattern=_DNS_NAME)]
 Uid = Annotated[str, Field(pattern=_UUID)]
-Participant = Annotated[str, Field(max_length=317), AfterValidator(check_participant)]
+Participant = Annotated[
+    str,
+    Field(max_length=317, json_schema_extra={"pattern": "^[^/]+/[^/]+$"}),
+    AfterValidator(check_participant),
+]
 Time = Annotated[AwareDatetime, BeforeValidator(_not_a_number), AfterValidator(_plausible)]
 SelectorText = Annotated[str, BeforeValidator(_selector_text), WithJsonSchema(_SELECTOR_SCHEMA)]
+
+
+def _step(part: str | int) -> str:
+    return f"[{part}]" if isinstance(part, int) else f".{part if part.isprintable() else repr(part)}"
 
 
 def explain(error: ValidationError, *root: str) -> str:
     """One line that names each field and its fault. It repeats no value, since one may be a secret."""
     faults = []
     for fault in error.errors(include_url=False, include_input=False)[:5]:
-        path = "".join(
-            f"[{part}]" if isinstance(part, int) else f".{part}" for part in (*root, *fault["loc"])
-        )
+        path = "".join(map(_step, (*root, *fault["loc"])))
         cause = _PATTERN_MEANINGS.get(fault.get("ctx", {}).get("pattern", "")) or _ERROR_MEANINGS.get(
             fault["type"]
         )

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import ValidationError
 
 from vacate.domain.events import Rejected
-from vacate.domain.inputs import Intent, Progress, Report
+from vacate.domain.inputs import Called, Intent, ObjectSeen, PodsFound, Progress, Report
 from vacate.messages.envelope import BadMessageError, Envelope, open_envelope, seal
 from vacate.messages.fields import explain
 from vacate.messages.intents import INTENT_TYPE, IntentData
@@ -89,9 +89,24 @@ def _decode_report(record: Incoming) -> Decoded:
         payload = _ESCAPED_NUL.sub(rb"\1\\ufffd", payload)
     try:
         envelope = _REPORTS.decode(payload)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        _check_columns(envelope.data)
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
         return Decoded(record, _rejection(f"not a reconciler's report: {error}", None), "", "")
     return Decoded(record, envelope.data, envelope.source, envelope.id)
+
+
+def _check_columns(report: Report) -> None:
+    """Refuse what would not fit a column or an index, since that would fail its whole batch."""
+    times: list[datetime | None] = [report.epoch, report.at]
+    for seen in report.observations:
+        match seen:
+            case Called(at=time) | PodsFound(cordoned_at=time):
+                times.append(time)
+            case ObjectSeen() if not f"{seen.requester}{seen.object.namespace}{seen.object.name}".isascii():
+                raise ValueError("the names of an EvictionRequest must be ASCII")
+    for time in filter(None, times):
+        if not 1970 <= time.year < 2200 or abs(time.utcoffset() or timedelta()) > timedelta(hours=15):
+            raise ValueError(f"the time {time.isoformat()} is out of range")
 
 
 def _text(value: Any, limit: int) -> str | None:

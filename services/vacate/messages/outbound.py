@@ -54,7 +54,8 @@ def _event_id(entry: Entry) -> str:
 
 def event_record(entry: Entry, topics: Topics) -> Outgoing:
     key = entry.eviction_id or entry.request_id
-    if entry.type in _FOR_REQUESTERS and (subject := _read_subject(entry.data)).name:
+    subject = _read_subject(entry.data) if entry.type in _FOR_REQUESTERS else None
+    if subject and subject.cluster and subject.requester and subject.name:
         key = f"{subject.cluster}/{subject.requester}/{subject.name}"
     envelope = Published(
         *("1.0", entry.type, SOURCE, _event_id(entry), entry.time),

@@ -1,0 +1,81 @@
+"""The CPU time of admitting one eviction, with a short queue and with one ten times as long."""
+
+import gc
+import sys
+import time
+from datetime import UTC, datetime
+from random import Random
+
+from vacate.domain import events as ev
+from vacate.domain.decide import handle
+from vacate.domain.fleet import Fleet
+from vacate.domain.inputs import Configure, Gone, Intent, Message, PodsFound, Report, Tick
+from vacate.domain.policy import Budget, ClusterPolicy, Policy
+from vacate.domain.values import Pod, PodsTarget, Target
+
+SHORT, LONG, MOST_GROWTH = 5_000, 50_000, 2
+ROUNDS, ADMISSIONS_A_ROUND = 5, 400
+REQUESTERS, ZONES, REPLICAS = 4, 3, 10
+# The fleet's limit and the zones' fill in turn, which is the hard case.
+BUDGETS = (
+    Budget("per-workload", ("cluster", "workload"), max_in_flight=2),
+    Budget("per-zone", ("cluster", "zone"), max_in_flight=20),
+    Budget("fleet", max_in_flight=55),
+)
+NOW = datetime(2027, 1, 1, tzinfo=UTC)
+
+
+class Backlog:
+    def __init__(self, waiting: int) -> None:
+        self._fleet, self._random = Fleet(), Random(1)
+        self._in_flight: list[str] = []
+        self._fold(
+            Configure(Policy({"c": ClusterPolicy("none", {})}, 60, 60, 60, 100, 100, None, (), BUDGETS))
+        )
+        for number in range(REQUESTERS):
+            key = "c", f"team-{number}.example/drain", "all"
+            handle(self._fleet, Intent(*key, "Eviction", "t", "/", NOW, Target(pods=PodsTarget("ns"))), NOW)
+            # As many more as will be admitted, so that at least `waiting` wait throughout.
+            size = (waiting + ROUNDS * ADMISSIONS_A_ROUND) // REQUESTERS + 20
+            pods = tuple(self._pod(f"{number}-{n}", f"{number}-{n // REPLICAS}") for n in range(size))
+            self._fold(Report("c", NOW, NOW, (PodsFound(self._fleet.named[key].id, 1, pods, True),)))
+
+    def _pod(self, name: str, workload: str) -> Pod:
+        return Pod("ns", name, name, "node", f"zone-{self._random.randrange(ZONES)}", workload)
+
+    def _fold(self, message: Message) -> int:
+        events = handle(self._fleet, message, NOW) + handle(self._fleet, Tick(NOW), NOW)
+        self._fleet.forget_finished(self._fleet.take_changes().entities.values())
+        admitted = [event.eviction for event in events if isinstance(event, ev.EvictionAdmitted)]
+        self._in_flight += admitted
+        return len(admitted)
+
+    def round(self) -> float:
+        """CPU seconds for one pod to go and the next eviction to take its slot."""
+        admitted, started = 0, time.process_time()
+        while admitted < ADMISSIONS_A_ROUND:
+            leaving = self._in_flight.pop(self._random.randrange(len(self._in_flight)))
+            admitted += self._fold(Report("c", NOW, NOW, (Gone(leaving, "PodDeleted", "vacate"),)))
+        return (time.process_time() - started) / admitted
+
+
+def run() -> dict[str, float]:
+    """Microseconds of CPU for each admission, averaged over rounds that alternate between the two sizes."""
+    backlogs = Backlog(SHORT), Backlog(LONG)
+    gc.collect()
+    rounds = [[backlog.round() for backlog in backlogs] for _ in range(ROUNDS)]
+    short, long = (1e6 * sum(costs) / ROUNDS for costs in zip(*rounds, strict=True))
+    return {"short_microseconds": short, "long_microseconds": long, "growth": long / short}
+
+
+def main() -> None:
+    figures = run()
+    print(f"{SHORT:,} waiting: {figures['short_microseconds']:.0f} µs of CPU for each admission")
+    print(f"{LONG:,} waiting: {figures['long_microseconds']:.0f} µs, {figures['growth']:.2f} times as much")
+    met = figures["growth"] <= MOST_GROWTH
+    print(f"{'met' if met else 'MISSED'}: at most {MOST_GROWTH} times as much")
+    sys.exit(not met)
+
+
+if __name__ == "__main__":
+    main()
