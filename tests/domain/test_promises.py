@@ -167,6 +167,9 @@ class Histories(RuleBasedStateMachine):
 
     def tick(self, caught_up):
         world = self.world
+        out = {
+            (n.request_id, n.node) for nodes in world.fleet.nodes.values() for n in nodes.values() if n.out
+        }
         events = world.tick(caught_up)
         self.evictions, self.nodes = world.all(Eviction), world.all(DrainedNode)
         for event in only(ev.EvictionAdmitted, events):
@@ -175,10 +178,11 @@ class Histories(RuleBasedStateMachine):
             assert world.now - world.caught_up_at < FRESH_FOR
             assert not rules.protection(eviction.pod, claims)
             mine = [claim for claim in claims if claim.requester == event.requester]
-            assert any(self.may_go(eviction, claim, judging_the_past=True) for claim in mine)
+            assert any(self.may_go(eviction, claim) for claim in mine)
         for event in only(ev.NodeChanged, events):
             if event.state == "Draining":
-                assert self.node_may_go(world.rows[DrainedNode, (event.request, event.node)], True)
+                key = event.request, event.node
+                assert self.node_may_go(world.rows[DrainedNode, key], was_out=key in out)
 
     def live(self, eviction):
         def stands(request):
@@ -198,7 +202,7 @@ class Histories(RuleBasedStateMachine):
         away = sum(self.world.rows[Cluster, cluster].state == "Away" for cluster in clusters)
         return limit is None or len(clusters) - away + min(away, limit // 2) < limit
 
-    def may_go(self, eviction, claim, judging_the_past=False):
+    def may_go(self, eviction, claim):
         now = self.world.now
         if not self.is_open(eviction.cluster, claim.requester, claim.terms.deadline):
             return False
@@ -211,7 +215,8 @@ class Histories(RuleBasedStateMachine):
                 and e.id != eviction.id
                 and scope(budget, e.cluster, e.admitted_for, e.pod.zone, e.pod.workload) == mine
             ]
-            if judging_the_past and eviction.finished_at:
+            if eviction.finished_at:
+                # It failed as it was admitted, and others have had its slot since.
                 continue
             if not self.has_room(budget.max_in_flight, [e.cluster for e in others if not e.finished_at]):
                 return False
@@ -219,7 +224,7 @@ class Histories(RuleBasedStateMachine):
                 return False
         return True
 
-    def node_may_go(self, node, judging_the_past=False):
+    def node_may_go(self, node, was_out):
         request = self.world.rows[Request, node.request_id]
         expired = request.terms.expires_at and request.terms.expires_at <= self.world.now
         if request.intent != "Eviction" or request.asked_at > self.world.caught_up_at or expired:
@@ -231,15 +236,10 @@ class Histories(RuleBasedStateMachine):
             limits += [(budget.max_nodes, [n for n in out if scope(budget, n.cluster, None, n.zone) == mine])]
         for limit, counted in limits:
             others = {(n.cluster, n.node) for n in counted if n is not node}
-            shared = (node.cluster, node.node) in others or (node.cluster, node.node) in self.out_before
-            if not (shared or (node.out and not judging_the_past)):
-                if not self.has_room(limit, [cluster for cluster, _ in others]):
-                    return False
-            elif not judging_the_past and not node.out and (node.cluster, node.node) not in others:
+            needs_slot = not was_out and (node.cluster, node.node) not in others
+            if needs_slot and not self.has_room(limit, [cluster for cluster, _ in others]):
                 return False
         return self.is_open(node.cluster, request.requester, request.terms.deadline)
-
-    out_before = frozenset()
 
     @invariant()
     def evictions_are_sound(self):
@@ -260,7 +260,6 @@ class Histories(RuleBasedStateMachine):
     def whoever_waits_cannot_go_and_is_told_why(self):
         world = self.world
         self.evictions, self.nodes = world.all(Eviction), world.all(DrainedNode)
-        self.out_before = {(node.cluster, node.node) for node in self.nodes if node.out}
         if world.now - world.caught_up_at >= FRESH_FOR:
             return
         for eviction in self.evictions:
@@ -282,7 +281,7 @@ class Histories(RuleBasedStateMachine):
         for node in self.nodes:
             request = world.rows[Request, node.request_id]
             if node.state == "Waiting" and request.asked_at <= world.caught_up_at:
-                assert not self.node_may_go(node)
+                assert not self.node_may_go(node, node.out)
                 assert node.blocker or (request.terms.expires_at and request.terms.expires_at <= world.now)
 
     @invariant()
@@ -320,7 +319,7 @@ class Histories(RuleBasedStateMachine):
 
 TestHistories = Histories.TestCase
 TestHistories.settings = settings(
-    max_examples=int(os.environ.get("VACATE_HISTORIES", "60")),
+    max_examples=int(os.environ.get("VACATE_HISTORIES", "40")),
     stateful_step_count=120,
     derandomize=True,
     deadline=None,

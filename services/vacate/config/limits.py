@@ -5,7 +5,7 @@ from datetime import time
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from vacate.domain import policy, values
 from vacate.messages.fields import ClusterName, Model, Namespace, Participant, SelectorText
@@ -65,6 +65,14 @@ class Budget(Model):
     max_nodes: Count | None = None
     rate: Rate | None = None
     windows: tuple[Window, ...] = ()
+
+    @field_validator("max_in_flight", "max_nodes", "rate")
+    @classmethod
+    def _is_not_blank(cls, limit: Any) -> Any:
+        # A template with a missing value leaves a blank, which must not lift the limit.
+        if limit is None:
+            raise ValueError("has no value; give one, or leave the key out")
+        return limit
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:

@@ -83,7 +83,7 @@ def _about_request(fleet: Fleet, request: Request, observation: seen.AboutReques
 
 
 def _may_be_target(request: Request, found: seen.PodsFound) -> bool:
-    named = request.target and request.target.pod
+    named = request.target.pod if request.target else None
     if named is None or not found.pods:
         return True
     pod, *others = found.pods
