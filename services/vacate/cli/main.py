@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from vacate.cli import common, deschedule, sandbox, serve, storage
+from vacate.cli import common, crds, deschedule, reading, sandbox, serve, storage
 from vacate.errors import VacateError
 
 app = typer.Typer(
@@ -22,8 +22,12 @@ def options(config: common.ConfigOption = None) -> None:
     common.default_config = config
 
 
+app.command()(reading.get)
+app.command()(reading.why)
+app.command()(reading.history)
 app.command()(serve.run)
 app.command()(storage.migrate)
+app.command()(crds.crds)
 app.command()(storage.verify)
 app.command()(storage.rebuild)
 app.command()(deschedule.deschedule)

@@ -9,11 +9,14 @@ import msgspec
 from msgspec import Raw, Struct, json
 
 from vacate.errors import VacateError
+from vacate.kube import resources
 from vacate.kube.api import ApiError, ClusterApi, ListMetadata, Resource, Response, Status
 
 # Short, so that a connection that has silently died is not trusted for long.
 _WATCH_SECONDS = 30
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(connect=5, sock_read=_WATCH_SECONDS + 5)
+# A resumed watch counts as unbroken before it has replayed what it missed, so a longer gap needs a list.
+_RESUME_WITHIN_SECONDS = 5
 
 
 class Record(Protocol):
@@ -53,21 +56,19 @@ class Mirror(Generic[R]):
         self.unbroken_since: float | None = None
         self.error = ""
         self._version = ""
-        # Results of our own writes that the watch has yet to reach.
-        self._ahead: dict[str, str] = {}
+        self._heard_at = 0.0
 
     def offer(self, before: R | None, written: bytes) -> R:
         """Take in the result of our own write to `before`, unless the watch has been there since."""
         record = self._read(written)
-        if self.items.get(record.key) is before and (before is None or before.version != record.version):
-            self._ahead[record.key] = record.version
-            self._set(record.key, record)
+        if self._version and self.items.get(record.key) is before:
+            if int(record.version) > max(int(self._version), int(before.version) if before else 0):
+                self._set(record.key, record)
         return record
 
     def discard(self, record: R) -> None:
         """The server has said that this object is gone."""
         if self.items.get(record.key) is record:
-            self._ahead.pop(record.key, None)
             self._set(record.key, None)
 
     def _set(self, key: str, new: R | None) -> None:
@@ -83,21 +84,23 @@ class Mirror(Generic[R]):
             listener(old, new)
 
     async def run(self) -> None:
-        delay = 0.0
+        loop, delay = asyncio.get_running_loop(), 0.0
         while True:
             try:
+                if self.unbroken_since is None and loop.time() - self._heard_at > _RESUME_WITHIN_SECONDS:
+                    self._version = ""
                 if not self._version:
                     await self._list()
                 await self._watch()
-                delay = 0.0
             except (VacateError, msgspec.DecodeError) as error:
-                self.unbroken_since = None
+                if self.unbroken_since is not None and loop.time() - self.unbroken_since > 2:
+                    delay = 0.0
+                self.unbroken_since, code = None, error.code if isinstance(error, ApiError) else None
                 # 410 is an expired version; 504 is one that the server has not reached, as after a restore.
-                if isinstance(error, msgspec.DecodeError) or (
-                    isinstance(error, ApiError) and error.code in (410, 504)
-                ):
+                if isinstance(error, msgspec.DecodeError) or code in (410, 504):
                     self._version = ""
-                self.error = f"cannot watch {self.resource.plural}.{self.resource.version}: {error}"
+                cause = resources.why_unserved(self.resource) if code == 404 else error
+                self.error = f"cannot watch {self.resource.plural}.{self.resource.version}: {cause}"
                 await asyncio.sleep(delay)
                 delay = min(2.0, 2 * delay + 0.1)
 
@@ -107,13 +110,13 @@ class Mirror(Generic[R]):
             for record in map(self._read, page.items or ()):
                 known = self.items.get(record.key)
                 found[record.key] = known if known and known.version == record.version else record
-        self._ahead.clear()
         for key in [key for key in self.items if key not in found]:
             self._set(key, None)
         for key, record in found.items():
             if self.items.get(key) is not record:
                 self._set(key, record)
         self._version, self.listed = page.metadata.version, True
+        self._heard_at = asyncio.get_running_loop().time()
 
     async def _watch(self) -> None:
         query = {
@@ -129,6 +132,7 @@ class Mirror(Generic[R]):
             started, rest = loop.time(), b""
             self.unbroken_since, self.error = self.unbroken_since or started, ""
             async for chunk in response.content.iter_any():
+                self._heard_at = loop.time()
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
                     self._apply(_read_event(line))
@@ -143,10 +147,7 @@ class Mirror(Generic[R]):
             return
         record = self._read(event.object)
         self._version = record.version
-        if written := self._ahead.get(record.key):
-            # What comes before our write is older than what we hold.
-            if record.version == written or event.type == "DELETED":
-                del self._ahead[record.key]
-            if event.type != "DELETED":
-                return
-        self._set(record.key, None if event.type == "DELETED" else record)
+        # What comes before a write that was offered is older than what we hold.
+        held = self.items.get(record.key)
+        if held is None or int(held.version) < int(record.version):
+            self._set(record.key, None if event.type == "DELETED" else record)

@@ -348,6 +348,8 @@ class LifecycleRecord(Trimmed):
         return json.decode(self.status_json) or {}
 
 
+# The field managers of Kubernetes' controller: its own name when it applies, and otherwise its process's.
+_KUBERNETES = ("kube-controller-manager", "evictionrequest-controller")
 _decode_lifecycle = json.Decoder(_Lifecycle).decode
 
 
@@ -363,8 +365,6 @@ def read_lifecycle(raw: Raw | bytes) -> LifecycleRecord:
         pod_uid=spec.target.pod.uid,
         requester=spec.requester,
         intent=spec.intent,
-        written_by_kubernetes=any(
-            entry.manager == "kube-controller-manager" for entry in metadata.managed_fields
-        ),
+        written_by_kubernetes=any(entry.manager in _KUBERNETES for entry in metadata.managed_fields),
         status_json=bytes(found.status),
     )

@@ -24,3 +24,11 @@ def evictions(mode: Mode) -> Resource:
 
 def eviction_requests(mode: Mode) -> Resource:
     return Resource(_version(mode), "evictionrequests")
+
+
+def why_unserved(resource: Resource) -> str:
+    if resource.version == _version("crd"):
+        return "vacate's CRDs are not installed; run `vacate crds | kubectl apply -f -`, or use mode none"
+    if resource.version == _version("native"):
+        return "the cluster does not serve it; turn on the EvictionRequest API, or use mode crd"
+    return "the cluster does not serve it"

@@ -47,11 +47,10 @@ class ClusterReconciler:
             *(self._tracker.queue, self._tracker.evictor.queue, self._replacements.queue),
             *(Resolver(site).queue, Drainer(site).queue, Retention(wanted).queue),
         ]
+        # Also in mode none, where it withdraws the requests that objects made under an earlier mode.
+        self._queues.append(RequestObjects(site, database).queue)
         if mode != "none":
-            self._queues += [
-                EvictionObjects(site, self._tracker.evictor.queue).queue,
-                RequestObjects(site).queue,
-            ]
+            self._queues.append(EvictionObjects(site, self._tracker.evictor.queue).queue)
         self._identity = ""
         self._was_up = False
         site.outbox.health = lambda: site.outage or ("" if self._was_up else None)

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 
 from vacate.domain.inputs import ObjectSeen
-from vacate.domain.lifecycle import INVALID
+from vacate.domain.intents import object_key
+from vacate.domain.lifecycle import INVALID, NO_REQUESTERS
 from vacate.domain.model import Entity, Eviction, Request
 from vacate.domain.values import ObjectRef, PodTarget, State
 from vacate.kube.api import ApiError
@@ -12,28 +13,38 @@ from vacate.messages.fields import check_participant
 from vacate.reconciler import statuses
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
+from vacate.store import answers
+from vacate.store.database import Database
 
-# The projector has read it this often without taking it, so it has rejected it.
-_TRIES = 2
+_AWAIT_SECONDS = 1.0
+# Most waits are over sooner, and are not worth a write.
+_COALESCE_SECONDS = 1.0
 
 
 class RequestObjects:
-    def __init__(self, site: Site) -> None:
-        self._site, self._mirror = site, site.seen.request_objects
+    def __init__(self, site: Site, database: Database) -> None:
+        self._site, self._database, self._mirror = site, database, site.seen.request_objects
         self.queue: WorkQueue[str] = WorkQueue("following EvictionRequest objects", self._step, 8)
-        self._tries: dict[str, tuple[int, int]] = {}
+        # By the object's UID, for as long as the object is there, which may be past the retention.
+        self._requests: dict[str, Request] = {}
+        # The generation that was reported, and where the log then stood.
+        self._reported: dict[str, tuple[int, int]] = {}
         site.wanted.listeners.append(self._on_entity)
         self._mirror.listeners.append(self._on_object)
 
     def _on_entity(self, entity: Entity) -> None:
         if isinstance(entity, Request) and entity.object:
+            self._requests[entity.object.uid] = entity
             self.queue.add(entity.object.uid)
         elif isinstance(entity, Eviction):
             for claim in entity.claims:
                 if claim.object:
-                    self.queue.add_later(claim.object.uid, 1.0)
+                    self.queue.add_later(claim.object.uid, _COALESCE_SECONDS)
 
     def _on_object(self, old: LifecycleRecord | None, new: LifecycleRecord | None) -> None:
+        if old and not new and old.uid not in self._requests:
+            # Its request may be one that finished before we started.
+            self._site.outbox.say(("object", old.uid), _observation(old, deleted=True))
         if found := new or old:
             self.queue.add(found.uid)
 
@@ -41,63 +52,83 @@ class RequestObjects:
         site = self._site
         if not site.seen.synced:
             return 0.5
-        found, request = site.seen.request_object(uid), site.wanted.request_by_object.get(uid)
-        if found is None:
-            self._tries.pop(uid, None)
+        found, request = next(iter(site.seen.requests_by_uid[uid]), None), self._requests.get(uid)
+        if found is None or found.deleting:
+            self._reported.pop(uid, None)
             if request and request.object and request.intent != "Deleted":
-                return site.outbox.say(
-                    ("object", uid), ObjectSeen(request.object, request.requester, "Deleted")
-                )
-            # One that a finalizer holds is still told how it ended.
-            found = next(iter(site.seen.requests_by_uid[uid]), None)
-            if found is None or request is None:
-                return None
-        elif request is None or request.object is None or request.object.generation < found.generation:
-            return await self._report(found)
-        self._tries.pop(uid, None)
-        open_evictions = (e for e in site.wanted.evictions_of[request.id] if e.finished_at is None)
-        blocker = next((eviction.blocker for eviction in open_evictions), None)
-        message = request.message or statuses.waiting_for(blocker)
-        return await self._write(found, request.state, request.outcome or "", message)
+                deletion = ObjectSeen(request.object, request.requester, "Deleted")
+                return site.outbox.say(("object", uid), deletion)
+        if found is None:
+            self._requests.pop(uid, None)
+            return None
+        if request and request.object and (found.deleting or request.object.generation >= found.generation):
+            self._reported.pop(uid, None)
+            return await self._show(found, request)
+        if request and request.intent == "Deleted":
+            return await self._show(found, request)
+        return await self._report(found)
 
     async def _report(self, found: LifecycleRecord) -> float | None:
-        status, subject = found.status(), ("object", found.uid)
-        if statuses.is_final(status) and status.get("observedGeneration") == found.generation:
-            # It ended so long ago that its request is no longer at hand.
+        """Hand a new generation to the projector, and if no row comes of it, ask the store why."""
+        site, status, seen = self._site, found.status(), _observation(found, found.deleting)
+        if statuses.outcomes(status) and status.get("observedGeneration") == found.generation:
+            # It was refused, or it ended so long ago that its request is not at hand.
             return None
         try:
             check_participant(found.requester)
-            if found.intent not in ("Eviction", "Withdrawn") or not found.pod or not found.pod_uid:
-                raise ValueError("spec needs an intent, and a pod's name and uid")
         except ValueError as error:
-            return await self._write(found, "Failed", INVALID, str(error))
-        if not self._site.outbox.is_awaited(subject):
-            generation, tries = self._tries.get(found.uid, (0, 0))
-            tries = tries + 1 if generation == found.generation else 1
-            if tries > _TRIES:
-                return await self._write(
-                    found, "Failed", INVALID, "vacate rejected it; audit.rejections says why"
-                )
-            self._tries[found.uid] = found.generation, tries
-        reference = ObjectRef(found.namespace, found.name, found.uid, found.generation)
-        pod = PodTarget(found.namespace, found.pod, found.pod_uid)
-        asks = found.intent == "Eviction"
-        return self._site.outbox.say(
-            subject, ObjectSeen(reference, found.requester, "Eviction" if asks else "Withdrawn", pod)
-        )
+            return await self._write(found, "Failed", INVALID, f"spec.requester: {error}")
+        if site.outbox.is_awaited(("object", found.uid)):
+            return _AWAIT_SECONDS
+        generation, position = self._reported.get(found.uid, (0, 0))
+        if generation == found.generation or found.deleting:
+            key = object_key(site.wanted.cluster, seen)
+            async with self._database.connect() as session:
+                request = await answers.latest_request(session, key)
+                refusal = None if found.deleting else await answers.refusal_after(session, key, position)
+            if refusal:
+                return await self._write(found, "Failed", INVALID, refusal)
+            if request and request.object and request.object.uid == found.uid:
+                known = self._requests.get(found.uid)
+                if known is None or known.position < request.position:
+                    self._on_entity(request)
+                    return None
+            elif found.deleting:
+                return await self._write(found, "Canceled", NO_REQUESTERS, "withdrawn")
+        self._reported[found.uid] = found.generation, site.wanted.position
+        site.outbox.say(("object", found.uid), seen)
+        return _AWAIT_SECONDS
+
+    async def _show(self, found: LifecycleRecord, request: Request) -> float | None:
+        evictions = self._site.wanted.evictions_of[request.id]
+        blocker = next((e.blocker for e in evictions if e.finished_at is None), request.blocker)
+        message = (request.message or "") if request.finished_at else statuses.waiting_for(blocker)
+        if request.state == "Canceled" and found.intent == "Eviction" and not found.deleting:
+            again = "make it anew" if request.intent == "Deleted" else "set it to Withdrawn and back"
+            message = f"{request.intent.lower()} through Kafka; to ask again, {again}"
+        return await self._write(found, request.state, request.outcome or "", message)
 
     async def _write(self, found: LifecycleRecord, state: State, reason: str, message: str) -> float | None:
-        api, resource, status = self._site.seen.api, self._mirror.resource, found.status()
+        api, status = self._site.seen.api, found.status()
         now = datetime.now(UTC) + api.clock_skew
         following = statuses.with_outcome(status, found.generation, state, reason, message, now)
         if following != status:
+            path = self._mirror.resource.path(found.namespace, found.name, "status")
             patch = {"metadata": {"resourceVersion": found.version}, "status": following}
             try:
-                self._mirror.offer(
-                    found, await api.patch(resource.path(found.namespace, found.name, "status"), patch)
-                )
+                self._mirror.offer(found, await api.patch(path, patch))
             except ApiError as error:
                 # Either way the watch has news of it.
                 if error.code not in (404, 409):
                     raise
         return None
+
+
+def _observation(found: LifecycleRecord, deleted: bool) -> ObjectSeen:
+    reference = ObjectRef(found.namespace, found.name, found.uid, found.generation)
+    if deleted:
+        return ObjectSeen(reference, found.requester, "Deleted")
+    pod = PodTarget(found.namespace, found.pod, found.pod_uid)
+    return ObjectSeen(
+        reference, found.requester, "Eviction" if found.intent == "Eviction" else "Withdrawn", pod
+    )

@@ -9,7 +9,16 @@ class Retention:
     def __init__(self, wanted: Wanted) -> None:
         self._wanted = wanted
         self.queue: WorkQueue[str] = WorkQueue("forgetting finished work", self._step, 1)
+        self._retention = wanted.retention
         wanted.listeners.append(self._on_entity)
+        wanted.on_settings.append(self._on_settings)
+
+    def _on_settings(self) -> None:
+        wanted = self._wanted
+        if wanted.retention != self._retention:
+            self._retention = wanted.retention
+            for entity_id in (*wanted.requests, *wanted.evictions):
+                self.queue.add(entity_id)
 
     def _on_entity(self, entity: Entity) -> None:
         if isinstance(entity, DrainedNode) and not entity.out:

@@ -23,7 +23,7 @@ spec:
         - {name: Evicted, type: string, jsonPath: '.status.conditions[?(@.type=="TargetEvicted")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[0].reason'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-        - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[0].message'}
+        - {name: Message, type: string, jsonPath: '.status.conditions[0].message'}
       schema:
         openAPIV3Schema:
           description: Asks for the eviction of one pod in this namespace. Deleting it withdraws the request.

@@ -17,7 +17,7 @@ spec:
         - {name: Reason, type: string, jsonPath: '.status.conditions[0].reason'}
         - {name: Responder, type: string, jsonPath: '.status.targetResponders[?(@.state=="Active")].name'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-        - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[0].message'}
+        - {name: Message, type: string, jsonPath: '.status.conditions[0].message'}
       schema:
         openAPIV3Schema:
           description: The eviction of one pod. vacate writes it; a responder writes only its own entry.
@@ -37,18 +37,26 @@ spec:
                       type: object
                       required: [name, uid]
                       properties:
-                        name: {type: string, minLength: 1, maxLength: 253}
+                        name: {type: string, maxLength: 253, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'}
                         uid: {type: string, minLength: 1, maxLength: 317}
             status:
               type: object
               x-kubernetes-validations:
-                - message: only the Active responder may change its entry
+                - message: only a responder in targetResponders may have an entry, and vacate makes it
                   rule: >-
-                    !has(self.responders) || self.responders.all(r,
-                    !(has(r.heartbeatTime) || has(r.completionTime) || has(r.message))
-                    || (has(oldSelf.responders) && oldSelf.responders.exists(o, o == r))
-                    || (has(self.targetResponders)
-                    && self.targetResponders.exists(t, t.name == r.name && t.state == 'Active')))
+                    !has(self.responders) || (has(self.targetResponders)
+                    && self.responders.all(r, self.targetResponders.exists(t, t.name == r.name)))
+                - message: only the Active responder may change its entry, and this one's turn has not come
+                  rule: >-
+                    !has(self.responders) || !has(self.targetResponders) || self.responders.all(r,
+                    !(has(r.startTime) || has(r.heartbeatTime) || has(r.expectedCompletionTime)
+                    || has(r.completionTime) || has(r.message))
+                    || self.targetResponders.exists(t, t.name == r.name && t.state != 'Inactive'))
+                - message: only the Active responder may change its entry, and this one's turn is over
+                  rule: >-
+                    !has(oldSelf.responders) || !has(self.targetResponders) || oldSelf.responders.all(o,
+                    !self.targetResponders.exists(t, t.name == o.name && !(t.state in ['Active', 'Inactive']))
+                    || (has(self.responders) && self.responders.exists(r, r == o)))
               properties:
                 observedGeneration: {type: integer, format: int64, minimum: 1}
                 conditions:
@@ -70,6 +78,8 @@ spec:
                 requesters:
                   type: array
                   maxItems: 100
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
                   items:
                     type: object
                     required: [name, intent]
@@ -80,6 +90,8 @@ spec:
                   description: The responders in their order. It is the turn of the one that is Active.
                   type: array
                   maxItems: 11
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
                   items:
                     type: object
                     required: [name, priority, state]
