@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from vacate.text import printable as printable
+
 if TYPE_CHECKING:
     from vacate.config import Settings
 
@@ -42,8 +44,3 @@ def run_async(job: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     return uvloop.run(job)
-
-
-def printable(text: str) -> str:
-    """Users' text, with nothing left in it that a terminal would obey."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -20,7 +20,7 @@ def start_next_turn(fleet: Fleet, eviction: Eviction, now: datetime) -> Iterator
             *(eviction.id, turn.responder, eviction.cluster),
             *(pod.namespace, pod.name, pod.uid, pod.node, pod.workload),
             fleet.policy.heartbeat_deadline_seconds,
-            ends_at=_cut_off(eviction, now),
+            ends_at=deadline_cut_off(eviction, now),
         )
     elif pod.pinned and not eviction.leaving:
         message = f"{pod.namespace}/{pod.name} is a {pod.pinned} pod, which the evictor does not take"
@@ -64,7 +64,7 @@ def watch_turn(fleet: Fleet, eviction: Eviction, turn: Turn, now: datetime) -> I
     agenda, cluster = fleet.agenda, fleet.clusters[eviction.cluster]
     assert turn.started_at is not None
     why = None
-    if cut_off := _cut_off(eviction, turn.started_at):
+    if cut_off := deadline_cut_off(eviction, turn.started_at):
         agenda.wake(eviction, cut_off)
         if agenda.caught_up_at >= cut_off:
             why = "cut short to meet a deadline"
@@ -82,7 +82,7 @@ def watch_turn(fleet: Fleet, eviction: Eviction, turn: Turn, now: datetime) -> I
         yield from start_next_turn(fleet, eviction, now)
 
 
-def _cut_off(eviction: Eviction, started_at: datetime) -> datetime | None:
+def deadline_cut_off(eviction: Eviction, started_at: datetime) -> datetime | None:
     """Under a deadline, the shutdown gets up to half of the time left, and the turns share the rest."""
     claims = [claim for claim in eviction.claims if claim.wanted]
     deadline = rules.deadline(claims)

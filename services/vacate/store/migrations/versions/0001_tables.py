@@ -16,8 +16,10 @@ CREATE TABLE vacate.events (
     cause_source text NOT NULL,
     cause_id text NOT NULL
 );
-CREATE INDEX events_by_request ON vacate.events (request_id) WHERE request_id IS NOT NULL;
+CREATE INDEX events_by_request ON vacate.events (request_id, eviction_id) WHERE request_id IS NOT NULL;
 CREATE INDEX events_by_eviction ON vacate.events (eviction_id) WHERE eviction_id IS NOT NULL;
+CREATE INDEX events_by_node ON vacate.events ((data ->> 'node')) WHERE starts_with(type, 'dev.vacate.node.');
+CREATE INDEX events_by_time ON vacate.events USING brin (time);
 CREATE INDEX events_of_the_fleet ON vacate.events (type, position)
     WHERE request_id IS NULL AND eviction_id IS NULL;
 
@@ -67,7 +69,8 @@ CREATE TABLE vacate.requests (
 CREATE UNIQUE INDEX requests_by_name ON vacate.requests
     (name, requester, cluster, (CASE WHEN intent = 'Deleted' THEN created_position ELSE 0 END));
 CREATE INDEX requests_by_position ON vacate.requests (position);
-CREATE INDEX requests_by_end ON vacate.requests (finished_at);
+CREATE INDEX requests_by_end ON vacate.requests (finished_at, created_at, id);
+CREATE INDEX requests_unresolved ON vacate.requests ((target -> 'pod' ->> 'name')) WHERE NOT resolved;
 
 CREATE TABLE vacate.evictions (
     id uuid PRIMARY KEY,
@@ -99,7 +102,8 @@ CREATE UNIQUE INDEX one_open_eviction_for_a_pod ON vacate.evictions (cluster, (p
 CREATE INDEX evictions_by_pod ON vacate.evictions ((pod ->> 'name'), (pod ->> 'namespace'));
 CREATE INDEX evictions_by_node ON vacate.evictions ((pod ->> 'node'));
 CREATE INDEX evictions_by_position ON vacate.evictions (position);
-CREATE INDEX evictions_by_end ON vacate.evictions (finished_at);
+CREATE INDEX evictions_by_end ON vacate.evictions (finished_at, created_at, id);
+CREATE INDEX evictions_in_vain ON vacate.evictions (state, finished_at) WHERE state IN ('Canceled', 'Failed');
 
 CREATE TABLE vacate.request_evictions (
     request_id uuid,
@@ -129,7 +133,7 @@ CREATE TABLE vacate.nodes (
 );
 CREATE INDEX nodes_by_name ON vacate.nodes (node);
 CREATE INDEX nodes_by_position ON vacate.nodes (position);
-CREATE INDEX nodes_out ON vacate.nodes (request_id) WHERE out;
+CREATE INDEX nodes_out ON vacate.nodes (request_id) WHERE out OR state = 'Waiting';
 
 CREATE TABLE vacate.clusters (
     name text PRIMARY KEY,

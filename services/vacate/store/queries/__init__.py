@@ -1,0 +1,1 @@
+"""What the command line and the fleet page read. It needs nothing but Postgres."""
