@@ -11,6 +11,7 @@ from vacate.cli.common import ConfigOption, load_settings, run_async
 class Service(StrEnum):
     PROJECTOR = "projector"
     RECONCILER = "reconciler"
+    SURGE = "surge"
 
 
 def run(

@@ -66,11 +66,18 @@ def _reconciler(settings: Settings, database: Database, clusters: Sequence[Clust
     return Reconcilers(settings, database, clusters).run()
 
 
+def _surge(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+    from vacate.surge.service import run_surge
+
+    return run_surge(settings, database, clusters)
+
+
 _SERVICES: dict[str, Callable[[Settings, Database, Sequence[Cluster]], Job]] = {
     "projector": _projector,
     "reconciler": _reconciler,
+    "surge": _surge,
 }
-_NEED_CLUSTERS = {"reconciler"}
+_NEED_CLUSTERS = {"reconciler", "surge"}
 
 
 async def _check_credentials(clusters: Sequence[Cluster]) -> None:

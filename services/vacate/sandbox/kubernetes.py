@@ -23,7 +23,8 @@ _CRD_PATH = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 # Node lifecycle and pod garbage collection stay off: a node is whatever its Node object says.
 _CONTROLLERS = (
     "deployment,replicaset,replicationcontroller,statefulset,daemonset,job,disruption,namespace,"
-    "garbagecollector,resourcequota,clusterrole-aggregation,pvc-protection,pv-protection"
+    "garbagecollector,resourcequota,clusterrole-aggregation,pvc-protection,pv-protection,"
+    "horizontalpodautoscaling"
 )
 # Each has a name of its own so that the audit log tells them apart.
 _USERS = ("admin", "scheduler", "controller-manager", "kubelet")
@@ -106,7 +107,11 @@ def prepare(layout: Layout, tools: Tools, ports: Ports, name: str) -> ControlPla
         )
 
     manager = controller(
-        "controller-manager", "/healthz", f"--controllers={_CONTROLLERS}", "--flex-volume-plugin-dir=plugins"
+        "controller-manager",
+        "/healthz",
+        f"--controllers={_CONTROLLERS}",
+        "--flex-volume-plugin-dir=plugins",
+        "--horizontal-pod-autoscaler-sync-period=1s",
     )
     return ControlPlane(name, users, [etcd, api], [controller("scheduler", "/readyz"), manager])
 

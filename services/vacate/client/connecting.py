@@ -1,0 +1,28 @@
+"""The two ways in which a client is told where Kafka is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from vacate.config import Settings, load
+from vacate.config.settings import Kafka
+from vacate.errors import VacateError
+from vacate.messages.fields import explain
+
+
+def find_kafka(
+    config: Settings | Path | str | None, bootstrap_servers: str | Sequence[str] | None, topic_prefix: str
+) -> tuple[Kafka, Settings | None]:
+    """With neither a configuration nor servers, VACATE_CONFIG names the configuration."""
+    if bootstrap_servers is None:
+        settings = config if isinstance(config, Settings) else load(config)
+        return settings.kafka, settings
+    if config is not None:
+        raise VacateError("give a configuration or bootstrap_servers, not both")
+    try:
+        return Kafka.model_validate(
+            {"bootstrapServers": bootstrap_servers, "topicPrefix": topic_prefix}
+        ), None
+    except ValidationError as error:
+        raise VacateError(explain(error)) from None

@@ -1,0 +1,1 @@
+"""The surge responder: a Deployment gets a replacement pod before it loses one."""
