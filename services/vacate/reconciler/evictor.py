@@ -70,19 +70,17 @@ class Evictor:
         if transport is None or not site.may_act:
             self._awaiting_trust[key] = None
             return None
-        allowance = self.lanes.allowance(lane)
+        allowance = lane.steady(self.lanes.allowance(lane), now)
         if choice := self._choose(lane, allowance, now):
             await self._call(transport, lane, allowance, choice)
             self.queue.add(key)
             return None
         waits = [(allowance.changes_at - site.now()).total_seconds()] if allowance.changes_at else []
-        return min([*waits, lane.probe_at - now] if lane.probe_at else waits, default=None)
+        return min([*waits, *(at - now for at in (lane.probe_at, lane.retell_at) if at)], default=None)
 
     def _choose(self, lane: Lane, allowance: Allowance, now: float) -> Choice | None:
         """The next member to call for. Those before it that cannot go are told why."""
         site = self._site
-        if lane.told != (told := (allowance.blocker, allowance.unready_go_free)):
-            lane.told, lane.stirred = told, dict.fromkeys(lane.members)
         shares, probing = Shares(allowance.shares, site.wanted.policy), lane.is_due_a_probe(allowance, now)
 
         def members() -> Iterator[str]:

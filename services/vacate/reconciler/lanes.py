@@ -15,6 +15,7 @@ from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
 _FIRST_PROBE_SECONDS, _LAST_PROBE_SECONDS = 30.0, 600.0
+_STEADY_SECONDS = 2.0
 
 # ("budgets", key, ...), ("workload", UID) or ("pod", eviction id).
 LaneKey = tuple[str, ...]
@@ -26,7 +27,8 @@ class Lane:
     members: OrderedDict[str, None] = field(default_factory=OrderedDict)
     # Members that something has happened to. The rest matter only when the allowance changes.
     stirred: dict[str, None] = field(default_factory=dict)
-    told: tuple[object, ...] = ()
+    told: Allowance = UNLIMITED
+    retell_at: float | None = None
     # Shares used since the budget last changed, which its watch has yet to show.
     budget_version: str = ""
     spent: int = 0
@@ -36,6 +38,22 @@ class Lane:
     @property
     def budgets(self) -> tuple[str, ...]:
         return self.key[1:] if self.key[0] == "budgets" else ()
+
+    def steady(self, allowance: Allowance, now: float) -> Allowance:
+        """Stirs every member when the reason changes; new words for the same one must first last a while."""
+        old, new = self.told.blocker, allowance.blocker
+        if old and new and old != new and (old.kind, old.object) == (new.kind, new.object):
+            self.retell_at = self.retell_at or now + _STEADY_SECONDS
+        else:
+            self.retell_at = None
+        if self.retell_at and now < self.retell_at:
+            allowance = allowance._replace(blocker=old)
+        else:
+            self.retell_at = None
+        if (allowance.blocker, allowance.unready_go_free) != (old, self.told.unready_go_free):
+            self.stirred = dict.fromkeys(self.members)
+        self.told = allowance
+        return allowance
 
     def is_due_a_probe(self, allowance: Allowance, now: float) -> bool:
         """In case the watch has missed the budget opening, a shut lane asks, ever more rarely."""
