@@ -1,0 +1,141 @@
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.cluster import unique
+from tests.support.installation import REQUESTER, pod_target
+from vacate.client import Client, InvalidIntentError, RejectedError, WaitTimeoutError
+from vacate.errors import UnavailableError, VacateError
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "requester.py"
+
+
+async def test_the_example_evicts_a_pod_without_the_database_or_kubernetes_libraries(vacate, cluster, ns):
+    await cluster.pod(ns, "cart-0")
+    process = await vacate.spawn(ns, "cart-0", program=("-X", "importtime", str(EXAMPLE)))
+    assert await process.wait() == 0
+    output = process.log.read_text()
+    assert f"{ns}/cart-0: Evicted" in output
+    assert "aiokafka" in output
+    assert not [name for name in ("sqlalchemy", "asyncpg", "kubernetes_asyncio") if name in output]
+    assert await cluster.get("pods", "cart-0", ns) is None
+
+
+async def test_each_intent_gets_its_own_answer_and_outcome(vacate, cluster, ns):
+    pods = await asyncio.gather(*(cluster.pod(ns, f"p{n}") for n in range(20)))
+    await cluster.pod(ns, "guarded", labels={"app": "guarded"})
+    await cluster.pdb(ns, "guarded")
+    async with Client(vacate.config, requester=REQUESTER) as client:
+        good = [{"name": f"r{n}", "intent": "Eviction", "target": pod_target(p)} for n, p in enumerate(pods)]
+        with pytest.raises(InvalidIntentError, match=r"intents\[20\]: target.pods.selector: an empty"):
+            await client.send_all([*good, good[0] | {"target": {"pods": {"namespace": ns, "selector": ""}}}])
+        with pytest.raises(InvalidIntentError, match="over the limit"):
+            await client.drain(*(f"{n}{'x' * 200}" for n in range(2000)))
+        assert await vacate.records(vacate.topics.intents) == []
+
+        outcomes = [await ticket.outcome(30) for ticket in await client.send_all(good)]
+        assert [(o.name, o.state) for o in outcomes] == [(f"r{n}", "Evicted") for n in range(20)]
+        assert (await (await client.evict_pod(ns, "nobody")).outcome(30)).state == "Failed"
+        with pytest.raises(RejectedError, match="unknown cluster 'mars'"):
+            await (await client.evict_pod(ns, "guarded", cluster="mars")).outcome(30)
+
+        first = await client.evict_pod(ns, "guarded", name="again")
+        await first.accepted(30)
+        with pytest.raises(WaitTimeoutError, match="again has not finished"):
+            await first.outcome(0.1)
+        await client.withdraw("again")
+        assert (await first.outcome(30)).state == "Canceled"
+        second = await client.evict_pod(ns, "guarded", name="again")
+        assert (await second.accepted(30)).attempt == 2
+
+        # A publisher that has restarted says it all again, the first attempt's outcome included.
+        repeats = [event for _, event in await vacate.records(vacate.topics.events)]
+        await vacate.produce(b"not an event", *repeats, topic=vacate.topics.events)
+        await cluster.delete("poddisruptionbudgets", "guarded", ns)
+        outcome = await second.outcome(30)
+        assert (outcome.state, outcome.attempt) == ("Evicted", 2)
+        assert (await first.outcome()).state == "Canceled"
+        assert (await (await client.delete("never-made")).accepted(30)).attempt == 0
+
+
+async def test_a_drain_is_followed_node_by_node(vacate, cluster, ns):
+    pool = unique("pool")
+    names = [(await cluster.node(f"{pool}-{n}", {"pool": pool}))["metadata"]["name"] for n in range(2)]
+    await asyncio.gather(*(cluster.pod(ns, node=name) for name in names))
+    async with Client(vacate.settings, requester=REQUESTER) as client:
+        drain = await client.drain(selector=f"pool={pool}", max_nodes=1, override=["Unmanaged"])
+        seen = []
+        async for change in drain.nodes(30):
+            seen.append((change.node, change.state))
+            if change.state == "SafeToPowerOff":
+                await client.release(drain.name, change.node)
+        assert [node for node, state in seen if state == "SafeToPowerOff"] == names
+        assert seen.index((names[0], "Released")) < seen.index((names[1], "Draining"))
+        assert (await drain.outcome()).evicted == 2
+
+
+class Relay:
+    """Stands between a client and the broker, so that this client alone sees the broker go and return."""
+
+    def __init__(self, broker):
+        self.host, self.port = broker.split(":")
+        self.own_port, self._writers = 0, []
+
+    async def start(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.own_port)
+        self.own_port = self._server.sockets[0].getsockname()[1]
+
+    def stop(self):
+        self._server.close()
+        while self._writers:
+            self._writers.pop().transport.abort()
+
+    async def _serve(self, reader, writer):
+        upstream, to_broker = await asyncio.open_connection(self.host, self.port)
+        self._writers += [writer, to_broker]
+        # The broker names its own address in its answers.
+        real, ours = (self.host.encode() + int(port).to_bytes(4) for port in (self.port, self.own_port))
+
+        async def copy(source, sink):
+            with suppress(OSError, asyncio.IncompleteReadError):
+                while size := await source.readexactly(4):
+                    sink.write(size + (await source.readexactly(int.from_bytes(size))).replace(real, ours))
+            sink.close()
+
+        await asyncio.gather(copy(reader, to_broker), copy(upstream, writer))
+
+
+async def test_waits_and_sends_outlast_the_brokers_absence(vacate, cluster, ns):
+    pod = await cluster.pod(ns, "guarded", labels={"app": "guarded"})
+    await asyncio.gather(cluster.pod(ns, "other"), cluster.pdb(ns, "guarded"))
+    relay = Relay(vacate.settings.kafka.bootstrap_servers[0])
+    await relay.start()
+    options = {
+        "bootstrap_servers": f"127.0.0.1:{relay.own_port}",
+        "topic_prefix": vacate.settings.kafka.topic_prefix,
+        "cluster": "cluster-1",
+        "requester": REQUESTER,
+    }
+    async with Client(**options) as client:
+        ticket = await client.evict_pod(ns, "guarded")
+        await ticket.accepted(30)
+        relay.stop()
+        sending = asyncio.create_task(client.evict_pod(ns, "other"))
+        await cluster.delete("poddisruptionbudgets", "guarded", ns)
+        await vacate.eviction(pod, state="Evicted")
+        with pytest.raises(WaitTimeoutError):
+            await ticket.outcome(0.3)
+        assert not sending.done()
+        await relay.start()
+        assert (await ticket.outcome(30)).state == "Evicted"
+        assert (await (await sending).outcome(30)).state == "Evicted"
+        await vacate.stop()
+        unanswered = await client.withdraw("anything")
+    with pytest.raises(VacateError, match="the client has stopped"):
+        await unanswered.accepted()
+    relay.stop()
+    with pytest.raises(UnavailableError, match="cannot use Kafka"):
+        async with Client(**options):
+            pass
