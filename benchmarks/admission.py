@@ -16,7 +16,7 @@ from vacate.domain.values import Pod, PodsTarget, Target
 SHORT, LONG, MOST_GROWTH = 5_000, 50_000, 2
 ROUNDS, ADMISSIONS_A_ROUND = 5, 400
 REQUESTERS, ZONES, REPLICAS = 4, 3, 10
-# The fleet's limit and the zones' fill in turn, which is the hard case.
+# Each requester empties one zone. The zones' limits and the fleet's fill in turn, which is the hard case.
 BUDGETS = (
     Budget("per-workload", ("cluster", "workload"), max_in_flight=2),
     Budget("per-zone", ("cluster", "zone"), max_in_flight=20),
@@ -37,11 +37,18 @@ class Backlog:
             handle(self._fleet, Intent(*key, "Eviction", "t", "/", NOW, Target(pods=PodsTarget("ns"))), NOW)
             # As many more as will be admitted, so that at least `waiting` wait throughout.
             size = (waiting + ROUNDS * ADMISSIONS_A_ROUND) // REQUESTERS + 20
-            pods = tuple(self._pod(f"{number}-{n}", f"{number}-{n // REPLICAS}") for n in range(size))
+            pods = tuple(
+                Pod(
+                    "ns",
+                    "pod",
+                    f"{number}-{n}",
+                    "node",
+                    f"zone-{number % ZONES}",
+                    f"{number}-{n // REPLICAS}",
+                )
+                for n in range(size)
+            )
             self._fold(Report("c", NOW, NOW, (PodsFound(self._fleet.named[key].id, 1, pods, True),)))
-
-    def _pod(self, name: str, workload: str) -> Pod:
-        return Pod("ns", name, name, "node", f"zone-{self._random.randrange(ZONES)}", workload)
 
     def _fold(self, message: Message) -> int:
         events = handle(self._fleet, message, NOW) + handle(self._fleet, Tick(NOW), NOW)

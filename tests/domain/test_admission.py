@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, time
+from random import Random
 
 import pytest
 
@@ -89,13 +90,19 @@ def test_a_freed_slot_logs_as_little_for_a_long_queue_as_for_a_short_one():
     def events_for_twenty_admissions(count):
         budgets = Budget("w", ("workload",), max_in_flight=1), Budget("zone", ("zone",), max_in_flight=2)
         world = World(*budgets, Budget("fleet", max_in_flight=5))
-        world.ask(*(pod(f"p{n}", zone="xyz"[n * n % 7 % 3], workload=f"w{n}") for n in range(count)))
-        let_go(world, 20)
-        before = len(world.events)
-        let_go(world, 20)
+        for zone, requester in zip("xyz", (A, B, C), strict=True):
+            world.ask(
+                *(pod(f"{zone}{n}", zone=zone, workload=f"{zone}{n}") for n in range(count)),
+                requester=requester,
+            )
+        random = Random(1)
+        for step in range(60):
+            if step == 40:
+                before = len(world.events)
+            world.gone(random.choice(world.in_flight()))
         return len(world.events) - before
 
-    assert events_for_twenty_admissions(900) <= 1.5 * events_for_twenty_admissions(150)
+    assert events_for_twenty_admissions(300) <= 1.5 * events_for_twenty_admissions(50)
 
 
 def test_a_deadline_goes_before_those_who_waited():
@@ -158,6 +165,15 @@ def test_a_rate_counts_finished_evictions_also_after_a_takeover():
     assert (world.in_flight(), world.eviction("p2").blocker.kind) == ([], "Rate")
     world.wait(1)
     assert world.in_flight() == ["p2", "p3"]
+
+
+def test_a_call_that_crosses_its_refusal_counts_against_the_rate_from_then():
+    world = World(Budget("slow", rate=Rate(1, 60)))
+    world.ask(pod("p"), pod("q"))
+    world.wait(30)
+    world.observe(seen.Refused(world.eviction().id, 1, PDB), seen.Called(world.eviction().id, world.now))
+    world.wait(59)
+    assert world.in_flight() == ["p"]
 
 
 def test_news_of_an_old_eviction_does_not_spend_the_rate_again():

@@ -153,3 +153,11 @@ def test_a_held_pod_does_not_keep_the_critical_ones_waiting():
     world.drain("n1")
     list_pods(world, CRITICAL, pod(holds=(Blocker("OptOut", waiting_helps=False),)))
     assert world.in_flight() == ["dns"]
+
+
+def test_a_drain_deleted_and_made_again_under_its_name_keeps_to_max_nodes():
+    world = World()
+    world.drain("n1", max_nodes=1)
+    world.intend("Deleted")
+    world.drain("n2", max_nodes=1)
+    assert out(world) == ["n1"]

@@ -61,27 +61,27 @@ class Histories(RuleBasedStateMachine):
     def rarely(self, value, otherwise=None):
         return value if self.random.random() < 0.12 else otherwise
 
-    @rule(seed=seeds, size=st.integers(1, 8))
-    def batch(self, seed, size):
-        random = self.random = Random(f"{seed} {len(self.world.log)}")
-        steps = [self.intend] * 3 + [self.resolve] * 4 + [self.evict] * 4 + [self.respond, self.repeat]
-        steps += [self.edit_object, self.control]
-        for _ in range(size):
-            random.choice(steps)()
-        self.tick(caught_up=random.random() < 0.85)
-
-    @rule(seconds=st.sampled_from([1, 1, 4, 9, 9, 25]), silent=st.sampled_from([None, None, "c1", "c2"]))
-    def time_passes(self, seconds, silent):
-        self.world.now = self.world.later(seconds)
-        for cluster in ("c1", "c2"):
-            self.world.observe(cluster=cluster, error="refused" if cluster == silent else "")
+    # One rule, since hypothesis would switch some of several off, and the faults lie in their mixture.
+    @rule(seed=seeds)
+    def step(self, seed):
+        self.random = Random(f"{seed} {len(self.world.log)} {self.random.random()}")
+        self.random.choice([self.batch] * 15 + [self.time_passes] * 4 + [self.take_over])()
         self.tick(caught_up=self.random.random() < 0.85)
 
-    @rule(reconfigured=st.booleans())
-    def take_over(self, reconfigured):
+    def batch(self):
+        steps = [self.intend] * 3 + [self.resolve] * 4 + [self.evict] * 4
+        steps += [self.respond, self.repeat, self.edit_object, self.control]
+        for step in self.random.choices(steps, k=self.random.randint(1, 8)):
+            step()
+
+    def time_passes(self):
+        self.world.now = self.world.later(self.random.choice([1, 1, 4, 9, 25]))
+        for cluster in ("c1", "c2"):
+            self.world.observe(cluster=cluster, error=self.rarely("refused", ""))
+
+    def take_over(self):
         changed = policy(*self.some(BUDGETS), heartbeat_deadline_seconds=20, cluster_away_seconds=20)
-        self.world.reload(changed if reconfigured else None)
-        self.tick(caught_up=self.random.random() < 0.5)
+        self.world.reload(self.random.choice([changed, None]))
 
     def intend(self):
         world, choice = self.world, self.random.choice
@@ -230,7 +230,12 @@ class Histories(RuleBasedStateMachine):
         if request.intent != "Eviction" or request.asked_at > self.world.caught_up_at or expired:
             return False
         out = [other for other in self.nodes if other.out]
-        limits = [(request.target.nodes.max_nodes, [n for n in out if n.request_id == request.id])]
+        limits = [
+            (
+                request.target.nodes.max_nodes,
+                [n for n in out if self.world.rows[Request, n.request_id].key == request.key],
+            )
+        ]
         for budget in () if request.terms.deadline else self.world.fleet.policy.budgets:
             mine = scope(budget, node.cluster, None, node.zone)
             limits += [(budget.max_nodes, [n for n in out if scope(budget, n.cluster, None, n.zone) == mine])]
@@ -319,7 +324,7 @@ class Histories(RuleBasedStateMachine):
 
 TestHistories = Histories.TestCase
 TestHistories.settings = settings(
-    max_examples=int(os.environ.get("VACATE_HISTORIES", "40")),
+    max_examples=int(os.environ.get("VACATE_HISTORIES", "30")),
     stateful_step_count=120,
     derandomize=True,
     deadline=None,

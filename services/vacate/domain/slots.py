@@ -31,7 +31,7 @@ class Slots:
         self._members: dict[Counter, Tally[str]] = {}
         self._by_cluster: dict[Counter, Tally[str]] = {}
         self._starts: dict[Counter, OrderedDict[str, datetime]] = {}
-        self._started: dict[str, tuple[Counter, ...]] = {}
+        self._started: dict[str, tuple[datetime, tuple[Counter, ...]]] = {}
         self.away: set[str] = set()
 
     def hold(self, holder: Hashable, holding: Holding | None) -> None:
@@ -69,13 +69,13 @@ class Slots:
         return used >= counter.limit
 
     def start(self, eviction: str, at: datetime | None, rates: tuple[Counter, ...]) -> None:
-        """Record an admission against its rates, or take it back if `at` is None."""
-        if at is None:
-            for rate in self._started.pop(eviction, ()):
+        """Record an admission against its rates, in place of an earlier one. None only takes that back."""
+        if eviction in self._started and self._started[eviction][0] != at:
+            for rate in self._started.pop(eviction)[1]:
                 if self._starts.get(rate, OrderedDict()).pop(eviction, None):
                     self._freed(rate)
-        elif rates and eviction not in self._started:
-            self._started[eviction] = rates
+        if at and rates and eviction not in self._started:
+            self._started[eviction] = at, rates
             for rate in rates:
                 self._starts.setdefault(rate, OrderedDict())[eviction] = at
 
