@@ -36,7 +36,7 @@ def test_the_documented_defaults_are_the_real_ones_and_the_environment_can_set_e
         if default.startswith("`") and "[]" not in key
     }
     assert len(defaults) > 10
-    assert load(None, REQUIRED | defaults) == load(None, REQUIRED)
+    assert load(None, REQUIRED | defaults) == load(None, REQUIRED | {"VACATE_WEB": "{}"})
 
 
 def test_the_yaml_examples_load(tmp_path):
