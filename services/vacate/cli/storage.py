@@ -30,6 +30,8 @@ def migrate(
     for topic in run_async(setup.migrate(settings)):
         typer.echo(f"Created the topic {topic}.")
     typer.echo("The schema and the topics are up to date.")
+    if role := run_async(setup.missing_auditor_role(settings)):
+        typer.echo(f"For auditors, have an admin run CREATE ROLE {printable(role)}; then migrate again.")
     if forget_cluster:
         run_async(setup.forget_cluster(settings, forget_cluster))
         typer.echo(f"{printable(forget_cluster)} will stand for the cluster that its reconciler finds next.")

@@ -3,6 +3,7 @@
 from vacate.config import Settings
 from vacate.errors import VacateError
 from vacate.kafka.topics import create_topics
+from vacate.store.auditor import missing_role
 from vacate.store.database import Database
 from vacate.store.feed import forget_identity
 from vacate.store.schema import migrate_schema
@@ -13,6 +14,11 @@ async def migrate(settings: Settings) -> list[str]:
     async with Database(settings.postgres.url.get_secret_value()) as database:
         await migrate_schema(database)
     return await create_topics(settings.kafka)
+
+
+async def missing_auditor_role(settings: Settings) -> str | None:
+    async with Database(settings.postgres.url.get_secret_value()) as database, database.connect() as session:
+        return await missing_role(session)
 
 
 async def forget_cluster(settings: Settings, name: str) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from vacate.errors import VacateError
+from vacate.store.auditor import grant_views
 from vacate.store.database import Database
 
 MIGRATIONS = Path(__file__).parent / "migrations"
@@ -45,3 +46,4 @@ async def migrate_schema(database: Database, revision: str = HEAD) -> None:
         await session.run("SELECT pg_advisory_xact_lock(hashtext('vacate migrate'))")
         await session.run("CREATE SCHEMA IF NOT EXISTS vacate")
         await session.connection.run_sync(_upgrade, revision)
+        await grant_views(session)

@@ -76,9 +76,27 @@ EVICTIONS: list[Column] = [
     ),
 ]
 
+_CLAIM = """(SELECT {} FROM vacate.evictions e, jsonb_array_elements(e.claims) claim
+    WHERE e.id = l.eviction_id AND claim ->> 'request' = l.request_id::text)"""
 LINKS: list[Column] = [
     ("request_id", "l.request_id", "A request that asked for the eviction, whether or not it withdrew."),
     ("eviction_id", "l.eviction_id", "The eviction."),
+    (
+        "request_reason",
+        _CLAIM.format("claim -> 'terms' ->> 'reason'"),
+        "The request's reason while it wanted this eviction. A later attempt does not change it.",
+    ),
+    (
+        "request_override",
+        _CLAIM.format("ARRAY(SELECT jsonb_array_elements_text(claim -> 'terms' -> 'override'))"),
+        "The request's overrides while it wanted this eviction.",
+    ),
+    ("withdrawn", _CLAIM.format("claim ? 'wanted'"), "Whether the request stopped wanting this eviction."),
+    (
+        "answerable",
+        _CLAIM.format("NOT claim ? 'attached'"),
+        "False if the request left the eviction in time, so that its outcome is not this request's doing.",
+    ),
 ]
 
 NODES: list[Column] = [
