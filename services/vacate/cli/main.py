@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from vacate.cli import common, crds, deschedule, reading, sandbox, serve, storage
+from vacate.cli import common, crds, deschedule, drain, pausing, reading, requests, sandbox, serve, storage
 from vacate.errors import VacateError
 
 app = typer.Typer(
@@ -22,6 +22,14 @@ def options(config: common.ConfigOption = None) -> None:
     common.default_config = config
 
 
+app.command()(requests.request)
+app.command()(requests.apply)
+app.command(cls=drain.KubectlFlags)(drain.drain)
+app.command("plan", cls=drain.KubectlFlags, help=drain.PLAN_HELP)(drain.drain)
+app.command()(requests.release)
+app.command()(requests.withdraw)
+app.command()(pausing.pause)
+app.command()(pausing.resume)
 app.command()(reading.get)
 app.command()(reading.why)
 app.command()(reading.history)

@@ -1,0 +1,116 @@
+"""Starts a drain or picks it up, follows it, and judges whether its nodes are safe."""
+
+from contextlib import AsyncExitStack
+
+from vacate.cli.acting import asking, wording
+from vacate.cli.acting.desk import Desk, Errand, key_of
+from vacate.cli.acting.executing import Executor
+from vacate.domain.model import DrainedNode, Request
+from vacate.errors import VacateError
+from vacate.messages.intents import IntentData
+from vacate.store import drains
+from vacate.store.drains import Health
+
+
+def _stands(request: Request, nodes: list[DrainedNode]) -> bool:
+    return request.wanted or (request.intent == "Eviction" and any(node.held for node in nodes))
+
+
+async def _errands(desk: Desk, intents: list[IntentData]) -> list[Errand]:
+    known, outlook = await desk.named([key_of(intent) for intent in intents])
+    standing = [request for request in known.values() if _stands(request, outlook.nodes[request.id])]
+    began = min((request.created_at for request in standing), default=None)
+
+    def errand(intent: IntentData) -> Errand:
+        request = known.get(key_of(intent))
+        if request is None or request.intent != "Eviction":
+            return asking.afresh(intent, request)
+        nodes = outlook.nodes[request.id]
+        # A cluster that got through its part of this very run must not be drained a second time.
+        of_this_run = began and request.finished_at and request.finished_at >= began
+        same_target = request.target == asking.target_of(intent)
+        if not (_stands(request, nodes) or (of_this_run and same_target and request.state == "Evicted")):
+            is_drain = request.target and request.target.nodes
+            return asking.afresh(intent, request if is_drain else None)
+        asking.check_same_target(desk, intent, request)
+        if request.wanted:
+            return asking.amending(intent, request)
+        if any(node.state == "Draining" for node in nodes):
+            # It has finished with a pod left, and only a new attempt can take that.
+            return Errand(intent, "retried", [asking.about(request.key, "Withdrawn"), intent])
+        return Errand(intent, "picked up", request_id=request.id)
+
+    return [errand(intent) for intent in intents]
+
+
+def _no_node_matches(desk: Desk) -> list[str]:
+    if desk.requests and all(r.state == "Evicted" and not desk.outlook.nodes[r.id] for r in desk.requests):
+        return ["no node matches, so nothing was drained"]
+    return []
+
+
+async def _unsafe(desk: Desk, request: Request) -> list[str]:
+    nodes = desk.outlook.nodes[request.id]
+    if request.intent != "Eviction" and nodes:
+        return [f"{request.name} in {request.cluster} was withdrawn or has expired"]
+    if not nodes:
+        return [] if request.state == "Evicted" else [asking.failure(request)]
+    safe = {node.node for node in nodes if node.state == "SafeToPowerOff"}
+    if left := {node.node for node in nodes if node.state in ("Released", "Gone")}:
+        async with desk.database.connect() as session:
+            safe |= left & await drains.left_when_safe(session, request)
+    return [
+        f"{node.node} in {node.cluster} is not safe to power off: "
+        + (
+            wording.explained(node.blocker, True)
+            if node.blocker
+            else f"it was {node.state} before it was safe"
+        )
+        for node in nodes
+        if node.node not in safe
+    ]
+
+
+def _sum_up(desk: Desk) -> None:
+    for request in desk.requests:
+        nodes = desk.outlook.nodes[request.id]
+        if held := [node.node for node in nodes if node.held]:
+            release = desk.command("release", held if len(held) <= 10 else ["NODE"], [request.cluster])
+            desk.screen.say(f"Safe to power off: {wording.listed(held)}. Afterwards: {release}")
+        if released := [node.node for node in nodes if not node.held]:
+            desk.screen.say(f"Drained, and since released or gone: {wording.listed(released)}.")
+
+
+async def drain(desk: Desk, intents: list[IntentData], wait: bool, command: str | None) -> None:
+    executor = Executor(desk, command) if command else None
+    async with AsyncExitStack() as stack:
+        if executor:
+            session = await stack.enter_async_context(desk.database.connect())
+            if not await drains.lock_commands(session, [key_of(intent) for intent in intents]):
+                raise VacateError("another `vacate drain --exec` is running for this drain")
+            # If Kafka is away, that is better learnt before a command has run than at its release.
+            await desk.client()
+            stack.push_async_callback(executor.finish)
+        await desk.submit(await _errands(desk, intents), wait)
+        if not wait:
+            return desk.conclude(await asking.look_briefly(desk) + _no_node_matches(desk))
+        if not executor and (target := asking.target_of(intents[0]).nodes) and target.max_nodes:
+            desk.screen.say("Each safe node keeps its place under --max-nodes until `vacate release NODE`.")
+
+        def is_over(health: Health) -> bool:
+            nodes = [node for nodes in desk.outlook.nodes.values() for node in nodes]
+            if executor:
+                executor.start_for_safe_nodes(health)
+                if executor.failures or executor.is_busy:
+                    return not executor.is_busy
+            # While vacate cannot see a cluster, a node there may have been put back into service.
+            unseen = any(node.held and not health.sees(node.cluster) for node in nodes)
+            pending = {"Empty", "SafeToPowerOff"} if executor else {"Empty"}
+            busy = any(node.busy or node.state in pending for node in nodes)
+            return all(request.finished_at for request in desk.requests) and not busy and not unseen
+
+        await desk.watch(is_over)
+    if executor and executor.failures:
+        raise VacateError(f"{'; '.join(executor.failures[:5])}; {desk.what_stands()}")
+    desk.conclude([why for r in desk.requests for why in await _unsafe(desk, r)] + _no_node_matches(desk))
+    return _sum_up(desk)

@@ -1,0 +1,111 @@
+"""Withdraws requests and releases nodes."""
+
+import asyncio
+from difflib import get_close_matches
+
+from vacate.cli.acting import wording
+from vacate.cli.acting.asking import about, failure
+from vacate.cli.acting.desk import Desk, Errand
+from vacate.domain.model import Request, RequestKey
+from vacate.errors import UnavailableError, VacateError
+from vacate.store import drains
+
+_CATCH_UP_SECONDS = 3.0
+
+
+async def _has_read_everything(desk: Desk) -> bool:
+    """Whether the projector has read all that was sent before now. It is given a moment to."""
+    health = first = await desk.health()
+    while not (health.caught_up_at and health.caught_up_at >= first.now):
+        if not health.projector_runs or (health.now - first.now).total_seconds() > _CATCH_UP_SECONDS:
+            return False
+        await asyncio.sleep(0.1)
+        health = await desk.health()
+    return True
+
+
+async def _unknown(desk: Desk, key: RequestKey) -> str:
+    _, requester, name = key
+    async with desk.database.connect() as session:
+        standing = await drains.standing_names(session, name)
+    names = [other for _, _, other in standing]
+    # Someone may give the pod or the node for the request.
+    meant = get_close_matches(name, names, 1, 0.7) or [other for other in names if name in other]
+    hint = "`vacate get` lists the requests"
+    if meant:
+        hint = f"did you mean: {desk.withdrawal([standing[names.index(meant[0])]])}"
+    return f"{requester} has no request named {name!r}, so nothing was withdrawn; {hint}"
+
+
+async def _existing(desk: Desk, keys: list[RequestKey]) -> tuple[list[RequestKey], dict[RequestKey, Request]]:
+    known, _ = await desk.named(keys)
+    if len(known) == len(keys):
+        return keys, known
+    if not await _has_read_everything(desk):
+        # The intent that it takes back may still be waiting in Kafka.
+        desk.screen.say("No such request is on record yet, so check the name's spelling.", warning=True)
+        return keys, known
+    known, _ = await desk.named(keys)
+    return [key for key in keys if key in known], known
+
+
+async def withdraw(desk: Desk, keys: list[RequestKey], delete: bool, wait: bool) -> None:
+    intents = {key: about(key, "Deleted" if delete else "Withdrawn") for key in keys}
+    existing, known, has_store = keys, dict[RequestKey, Request](), True
+    try:
+        existing, known = await _existing(desk, keys)
+    except UnavailableError as error:
+        has_store = False
+        desk.screen.say(f"The name cannot be checked, and is withdrawn as given: {error}", warning=True)
+    action = "deleted" if delete else "withdrew"
+    await desk.submit([Errand(intents[key], action, [intents[key]]) for key in existing], wait)
+
+    def has_ended(_: object) -> bool:
+        nodes = [node for nodes in desk.outlook.nodes.values() for node in nodes]
+        return all(request.finished_at for request in desk.requests) and not any(node.out for node in nodes)
+
+    if wait or has_store:
+        await desk.watch(has_ended if wait else lambda _: True, show=wait)
+    were_open = {request.id for request in known.values() if not request.finished_at}
+    for request in () if wait else desk.requests:
+        if not request.finished_at:
+            desk.screen.say(
+                f"{request.name}: a call that has already been sent cannot be undone; --wait tells."
+            )
+        elif request.evicted:
+            desk.screen.say(f"{request.name}: {wording.counted(request.evicted, 'pod')} had already gone.")
+    found = {name for _, _, name in existing}
+    missing = {key[2]: key for key in keys if key[2] not in found}
+    failures = [await _unknown(desk, key) for key in missing.values()]
+    failures += [failure(r) for r in desk.requests if wait and r.id in were_open and r.state == "Evicted"]
+    desk.conclude(failures)
+
+
+async def release(
+    desk: Desk, cluster: str, nodes: list[str], requester: str | None, name: str | None, wait: bool
+) -> None:
+    nodes = about((cluster, "vacate.dev/check", "check"), "Released", nodes=nodes).nodes or []
+    async with desk.database.connect() as session:
+        holders = await drains.holders(session, cluster, nodes)
+    by_drain: dict[RequestKey, list[str]] = {}
+    for node in nodes:
+        holding = [request for held, request in holders if held == node]
+        chosen = [r for r in holding if requester in (None, r.requester) and name in (None, r.name)]
+        if not holding:
+            raise VacateError(f"no drain holds the node {node} in {cluster}, so nothing was released")
+        if len(chosen) != 1:
+            choices = " or ".join(f"--requester {r.requester} --name {r.name}" for r in holding)
+            raise VacateError(f"say which of the drains that hold {node} is done with it: {choices}")
+        by_drain.setdefault(chosen[0].key, []).append(node)
+        for other in holding:
+            if other is not chosen[0]:
+                desk.screen.say(f"{node} stays cordoned for {other.name} of {other.requester}.", warning=True)
+    intents = [about(key, "Released", nodes=names) for key, names in by_drain.items()]
+    await desk.submit([Errand(intent, "released", [intent]) for intent in intents], wait)
+
+    def are_back(_: object) -> bool:
+        rows = [row for rows in desk.outlook.nodes.values() for row in rows]
+        return not any(row.out for row in rows if row.node in nodes and not row.held)
+
+    await desk.watch(are_back if wait else lambda _: True, show=wait)
+    desk.conclude()

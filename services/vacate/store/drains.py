@@ -1,0 +1,152 @@
+"""What the commands that send intents read: the requests that they are about, and how those are doing."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct, json
+
+from vacate.domain.agenda import FRESH_FOR
+from vacate.domain.events import NodeChanged
+from vacate.domain.model import Cluster, DrainedNode, Request, RequestKey
+from vacate.domain.values import Blocker, Pause
+from vacate.store import controls, feed, leases, tables
+from vacate.store.database import Session
+
+MAX_WAITS = 1000
+
+
+class Wait(Struct, rename="camel"):
+    """The open evictions of a request, on one node, that wait for the same thing."""
+
+    request: str
+    node: str
+    blocker: Blocker
+    pods: int
+    first_pod: str
+    since: datetime
+
+
+class Health(NamedTuple):
+    now: datetime
+    projector_runs: bool
+    caught_up_at: datetime | None
+    # By cluster: why nothing happens in it.
+    outages: dict[str, str]
+    pauses: dict[str, Pause]
+
+    def sees(self, cluster: str) -> bool:
+        """Whether what the tables say of the cluster is up to date."""
+        fresh = self.caught_up_at is not None and self.now - self.caught_up_at < FRESH_FOR
+        return self.projector_runs and fresh and cluster not in self.outages
+
+
+class Outlook(NamedTuple):
+    requests: dict[str, Request]
+    nodes: dict[str, list[DrainedNode]]
+    waits: dict[str, list[Wait]]
+
+
+async def read_pauses(session: Session) -> dict[str, Pause]:
+    return {key: c.pause for key, c in (await controls.latest_controls(session)).items() if c.paused}
+
+
+async def read_health(session: Session, clusters: Collection[str]) -> Health:
+    head = await feed.read_head(session)
+    live = {name for name, (_, expiry) in head.leases.items() if expiry > head.now}
+    rows = await session.rows(f"SELECT {tables.tagged('clusters')} FROM vacate.clusters t")
+    known: list[Cluster] = tables.entities(rows)
+    outages = {c.name: c.error for c in known if c.name in clusters and c.state != "Reachable"}
+    outages |= {name: "no reconciler is running" for name in clusters if leases.of_cluster(name) not in live}
+    return Health(head.now, leases.PROJECTOR in live, head.caught_up_at, outages, await read_pauses(session))
+
+
+def _outlook(found: list[object], waits: list[Wait]) -> Outlook:
+    requests = {request.id: request for request in found if isinstance(request, Request)}
+    outlook = Outlook(requests, {key: [] for key in requests}, {key: [] for key in requests})
+    for node in sorted((node for node in found if isinstance(node, DrainedNode)), key=lambda n: n.node):
+        if node.attempt == requests[node.request_id].attempt:
+            outlook.nodes[node.request_id].append(node)
+    for wait in waits:
+        outlook.waits[wait.request].append(wait)
+    return outlook
+
+
+async def read_named(session: Session, keys: Collection[RequestKey]) -> Outlook:
+    """The latest request of each name, without its waits."""
+    return _outlook([*await tables.recall(session, "vacate", set(keys), (), ())], [])
+
+
+async def read_outlook(session: Session, ids: Collection[str]) -> Outlook:
+    found = await tables.recall(session, "vacate", (), ids, ())
+    rows = await session.rows(
+        f"""
+        SELECT json_build_object(
+            'request', l.request_id, 'node', coalesce(e.pod ->> 'node', ''), 'blocker', e.blocker,
+            'pods', count(*), 'firstPod', min(concat(e.pod ->> 'namespace', '/', e.pod ->> 'name')),
+            'since', min(e.blocked_since))::text
+        FROM vacate.request_evictions l JOIN vacate.evictions e ON e.id = l.eviction_id
+        WHERE l.request_id = ANY ($1::text[]::uuid[]) AND e.finished_at IS NULL AND e.blocker IS NOT NULL
+        GROUP BY l.request_id, e.pod ->> 'node', e.blocker
+        ORDER BY e.blocker ? 'waitingHelps' DESC, min(e.blocked_since), 1 LIMIT {MAX_WAITS}
+        """,
+        [request.id for request in found if isinstance(request, Request) and not request.finished_at],
+    )
+    return _outlook([*found], [json.decode(row, type=Wait) for (row,) in rows])
+
+
+async def left_when_safe(session: Session, request: Request) -> set[str]:
+    """The nodes of a drain that were safe to power off at the moment they were released or went."""
+    rows = await session.rows(
+        """
+        SELECT DISTINCT ON (data ->> 'node') data ->> 'node', data ->> 'state' FROM vacate.events
+        WHERE request_id = $1::text::uuid AND type = $2 AND (data ->> 'attempt')::integer = $3
+            AND data ->> 'state' NOT IN ('Released', 'Gone')
+        ORDER BY data ->> 'node', position DESC
+        """,
+        *(request.id, NodeChanged.type, request.attempt),
+    )
+    return {node for node, state in rows if state == "SafeToPowerOff"}
+
+
+async def holders(session: Session, cluster: str, nodes: Collection[str]) -> list[tuple[str, Request]]:
+    """Each of the nodes that a drain keeps cordoned, with that drain."""
+    rows = await session.rows(
+        f"""
+        SELECT n.node, {tables.tagged("requests")} FROM vacate.nodes n
+        JOIN vacate.requests t ON t.id = n.request_id
+        WHERE n.cluster = $1 AND n.node = ANY ($2::text[])
+            AND n.state IN ('Draining', 'Empty', 'SafeToPowerOff')
+        ORDER BY t.created_position
+        """,
+        *(cluster, list(nodes)),
+    )
+    return list(zip((row[0] for row in rows), tables.entities(row[1:] for row in rows), strict=True))
+
+
+async def standing_names(session: Session, name: str) -> list[RequestKey]:
+    """The requests that someone who gave this name may have meant, those with this very name first."""
+    rows = await session.rows(
+        """
+        SELECT cluster, requester, name FROM vacate.requests
+        WHERE intent = 'Eviction'
+            AND (finished_at IS NULL OR id IN (SELECT request_id FROM vacate.nodes WHERE out))
+        ORDER BY name = $1 DESC, created_position DESC LIMIT 2000
+        """,
+        name,
+    )
+    return [tuple(row) for row in rows]
+
+
+async def lock_commands(session: Session, keys: Collection[RequestKey]) -> bool:
+    """Become the only process to run commands for these drains' nodes, until the connection ends."""
+    locked: bool = await session.value(
+        "SELECT bool_and(pg_try_advisory_lock(hashtextextended('exec ' || k, 0))) FROM unnest($1::text[]) k",
+        ["/".join(key) for key in keys],
+    )
+    return locked
+
+
+async def has_open_requests(session: Session, requester: str) -> bool:
+    query = "SELECT FROM vacate.requests WHERE finished_at IS NULL AND requester = $1"
+    return bool(await session.value(f"SELECT EXISTS ({query})", requester))
