@@ -97,18 +97,9 @@ def why(
 ) -> None:
     """Say what holds something up, since when, whether waiting helps, and how to fix it."""
     from vacate.cli import display
-    from vacate.store.queries import subjects
-    from vacate.store.queries.records import Explanation
-    from vacate.store.queries.why import explain
+    from vacate.store.queries.why import explain_name
 
-    async def query(now: "Reading") -> Explanation:
-        if subject is not None:
-            return await explain(now, await subjects.find(now, subject, cluster, requester))
-        if requester:
-            raise VacateError("--requester needs the name of a request")
-        return await explain(now, subjects.fleet(now, cluster), cluster)
-
-    display.explanation(_read(config, output, query))
+    display.explanation(_read(config, output, lambda now: explain_name(now, subject, cluster, requester)))
 
 
 def history(

@@ -12,6 +12,7 @@ class Service(StrEnum):
     PROJECTOR = "projector"
     RECONCILER = "reconciler"
     SURGE = "surge"
+    WEB = "web"
 
 
 def run(

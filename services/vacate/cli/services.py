@@ -72,10 +72,17 @@ def _surge(settings: Settings, database: Database, clusters: Sequence[Cluster]) 
     return run_surge(settings, database, clusters)
 
 
+def _web(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+    from vacate.web.service import run_web
+
+    return run_web(settings)
+
+
 _SERVICES: dict[str, Callable[[Settings, Database, Sequence[Cluster]], Job]] = {
     "projector": _projector,
     "reconciler": _reconciler,
     "surge": _surge,
+    "web": _web,
 }
 _NEED_CLUSTERS = {"reconciler", "surge"}
 
@@ -99,11 +106,14 @@ async def serve(settings: Settings, names: Sequence[str] = (), only_clusters: Se
     """A fault at the start ends it with one line. Once it runs, it outlasts any server's outage."""
     clusters = [settings.cluster(name) for name in only_clusters]
     clusters = clusters or [cluster for cluster in settings.clusters if cluster.has_credentials]
-    names = names or [name for name in _SERVICES if clusters or name not in _NEED_CLUSTERS]
+    configured = [name for name in _SERVICES if name != "web" or settings.web]
+    names = names or [name for name in configured if clusters or name not in _NEED_CLUSTERS]
     async with Database(settings.postgres.url.get_secret_value(), service=True) as database:
         await check_schema(database)
-        async with watch_watermarks(settings.kafka, list(settings.kafka.topics)):
-            pass
+        # The page must be able to start, and say why nothing moves, while Kafka is down.
+        if set(names) != {"web"}:
+            async with watch_watermarks(settings.kafka, list(settings.kafka.topics)):
+                pass
         if _NEED_CLUSTERS.intersection(names):
             await _check_credentials(clusters)
         jobs = {name: _SERVICES[name](settings, database, clusters) for name in dict.fromkeys(names)}

@@ -80,6 +80,7 @@ class Projector(Model):
 
 class Web(Model):
     listen: Address = "127.0.0.1:8080"
+    token: Annotated[SecretStr, Field(min_length=16)] | None = None
 
 
 class Settings(Model):
@@ -96,7 +97,7 @@ class Settings(Model):
     breaker: Breaker = Field(default_factory=Breaker)
     being_moved_messages: tuple[Token, ...] = ("Eviction triggered evacuation", "Evacuation in progress")
     projector: Projector = Field(default_factory=Projector)
-    web: Web = Field(default_factory=Web)
+    web: Web | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

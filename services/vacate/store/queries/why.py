@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from vacate.errors import VacateError
 from vacate.store.queries import listings, rows, subjects, waits
 from vacate.store.queries.filters import Where
 from vacate.store.queries.reading import Reading
@@ -164,6 +165,17 @@ async def explain(reading: Reading, subject: Subject, cluster: str | None = None
     involved = Where().also("t.id = ANY ({0}::uuid[])", ids)
     explanation.requests = (await listings.requests(reading, involved, None, _PARTS)).items
     return explanation
+
+
+async def explain_name(
+    reading: Reading, name: str | None, cluster: str | None = None, requester: str | None = None
+) -> Explanation:
+    """With no name, the fleet."""
+    if name is not None:
+        return await explain(reading, await subjects.find(reading, name, cluster, requester))
+    if requester:
+        raise VacateError("requester: needs the name of a request")
+    return await explain(reading, subjects.fleet(reading, cluster), cluster)
 
 
 async def overview(reading: Reading, cluster: str | None = None) -> Overview:

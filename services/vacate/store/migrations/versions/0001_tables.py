@@ -70,6 +70,7 @@ CREATE UNIQUE INDEX requests_by_name ON vacate.requests
     (name, requester, cluster, (CASE WHEN intent = 'Deleted' THEN created_position ELSE 0 END));
 CREATE INDEX requests_by_position ON vacate.requests (position);
 CREATE INDEX requests_by_end ON vacate.requests (finished_at, created_at, id);
+CREATE INDEX requests_in_vain ON vacate.requests (state, finished_at) WHERE state IN ('Canceled', 'Failed');
 CREATE INDEX requests_unresolved ON vacate.requests ((target -> 'pod' ->> 'name')) WHERE NOT resolved;
 
 CREATE TABLE vacate.evictions (
