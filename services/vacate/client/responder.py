@@ -95,7 +95,7 @@ class Worker:
         self._slots = asyncio.Semaphore(concurrency)
         self._pulses: dict[bytes, Pulse] = {}
         # A task stays here until it has ended, which may be well after its turn was lost.
-        self._tasks: dict[bytes, asyncio.Task[None]] = {}
+        self._tasks: dict[bytes, tuple[Pulse, asyncio.Task[None]]] = {}
 
     def on_record(self, key: bytes, value: bytes | None) -> None:
         if value is None:
@@ -109,22 +109,23 @@ class Worker:
         for key in list(self._pulses):
             self._lose(key)
         if self._tasks:
-            await asyncio.wait(self._tasks.values())
+            await asyncio.wait([task for _, task in self._tasks.values()])
 
     def _lose(self, key: bytes) -> None:
         if pulse := self._pulses.pop(key, None):
             pulse.stop()
-            if (task := self._tasks.get(key)) and not task.cancelling():
-                task.cancel()
+            if key in self._tasks and self._tasks[key][0] is pulse:
+                self._tasks[key][1].cancel()
 
     def _start(self, key: bytes, assignment: Assignment, pulse: Pulse) -> None:
         if self._pulses.get(key) is not pulse:
             return
-        if earlier := self._tasks.get(key):
+        if key in self._tasks:
             # The turn has come back while its function is still cleaning up.
-            earlier.add_done_callback(lambda _: self._start(key, assignment, pulse))
+            self._tasks[key][1].add_done_callback(lambda _: self._start(key, assignment, pulse))
             return
-        task = self._tasks[key] = asyncio.create_task(self._work(key, assignment, pulse), name=key.decode())
+        task = asyncio.create_task(self._work(key, assignment, pulse), name=key.decode())
+        self._tasks[key] = pulse, task
         task.add_done_callback(lambda _: self._tasks.pop(key))
 
     async def _work(self, key: bytes, assignment: Assignment, pulse: Pulse) -> None:
@@ -141,8 +142,9 @@ class Worker:
                     await self._function(turn)
             except (Exception, asyncio.CancelledError) as error:
                 failure = error
-            # Whether or not the function let its cancellation through.
-            if self._pulses.get(key) is not pulse:
+            # A function may swallow its cancellation, or raise that of something it awaited.
+            canceled = isinstance(failure, asyncio.CancelledError) and self._tasks[key][1].cancelling()
+            if canceled or self._pulses.get(key) is not pulse:
                 return
             if failure is None:
                 if complaint and pulse.message == complaint:

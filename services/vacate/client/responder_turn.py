@@ -125,7 +125,7 @@ class Pulse:
 
 
 class Outbox:
-    """Holds each turn once, however long Kafka is away, and lets go of it only when Kafka has its progress."""
+    """Holds each turn once, however long Kafka is away, until Kafka has its progress."""
 
     def __init__(self, topic: str, send: Callable[[Iterable[Outgoing]], Awaitable[None]]) -> None:
         self._topic, self._send = topic, send
