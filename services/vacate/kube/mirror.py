@@ -61,14 +61,14 @@ class Mirror(Generic[R]):
     def offer(self, before: R | None, written: bytes) -> R:
         """Take in the result of our own write to `before`, unless the watch has been there since."""
         record = self._read(written)
-        if self._version and self.items.get(record.key) is before:
+        if self._version and self.items.get(record.key) == before:
             if int(record.version) > max(int(self._version), int(before.version) if before else 0):
                 self._set(record.key, record)
         return record
 
     def discard(self, record: R) -> None:
         """The server has said that this object is gone."""
-        if self.items.get(record.key) is record:
+        if self.items.get(record.key) == record:
             self._set(record.key, None)
 
     def _set(self, key: str, new: R | None) -> None:

@@ -19,8 +19,8 @@ _ROLES = ("requester", "responder", "requester-responder")
 _COALESCE_SECONDS = 1.0
 # Writes give way to a backlog of calls, but not for longer than this.
 _GIVE_WAY_SECONDS, _BACKLOG = 30.0, 8
-# A turn that has not been shown after this long stops the responders' clocks, until a report has said so.
-_SHOW_WITHIN_SECONDS, _MUTE_SECONDS = 0.5, 3.0
+# A turn that has not been shown after this long stops the responders' clocks, until a later look.
+_SHOW_WITHIN_SECONDS, _MUTE_SECONDS = 0.5, 1.0
 
 
 class EvictionObjects:
@@ -67,7 +67,10 @@ class EvictionObjects:
         """Whether a write fails, hangs or waits in line, a responder in the cluster cannot see its turn."""
         now = asyncio.get_running_loop().time()
         if now - next(iter(self._unshown_since.values()), now) > _SHOW_WITHIN_SECONDS:
-            self._site.outbox.mute_until = now + _MUTE_SECONDS
+            outbox = self._site.outbox
+            if outbox.mute_until < now:
+                outbox.nudge()
+            outbox.mute_until = now + _MUTE_SECONDS
 
     async def _step(self, eviction_id: str) -> float | None:
         site, now = self._site, asyncio.get_running_loop().time()

@@ -61,10 +61,12 @@ class RequestObjects:
         if found is None:
             self._requests.pop(uid, None)
             return None
-        if request and request.object and (found.deleting or request.object.generation >= found.generation):
+        if (
+            request
+            and request.object
+            and (request.intent == "Deleted" or request.object.generation >= found.generation)
+        ):
             self._reported.pop(uid, None)
-            return await self._show(found, request)
-        if request and request.intent == "Deleted":
             return await self._show(found, request)
         return await self._report(found)
 
@@ -78,9 +80,9 @@ class RequestObjects:
             check_participant(found.requester)
         except ValueError as error:
             return await self._write(found, "Failed", INVALID, f"spec.requester: {error}")
-        if site.outbox.is_awaited(("object", found.uid)):
-            return _AWAIT_SECONDS
         generation, position = self._reported.get(found.uid, (0, 0))
+        if generation == found.generation and site.outbox.is_awaited(("object", found.uid)):
+            return _AWAIT_SECONDS
         if generation == found.generation or found.deleting:
             key = object_key(site.wanted.cluster, seen)
             async with self._database.connect() as session:
@@ -94,6 +96,7 @@ class RequestObjects:
                     self._on_entity(request)
                     return None
             elif found.deleting:
+                # If an earlier report is still on its way, its row will bring us back here.
                 return await self._write(found, "Canceled", NO_REQUESTERS, "withdrawn")
         self._reported[found.uid] = found.generation, site.wanted.position
         site.outbox.say(("object", found.uid), seen)

@@ -26,11 +26,7 @@ def _stamp(time: datetime) -> str:
 
 
 def _time(text: str | None) -> datetime | None:
-    """None also for the few times that a CRD's date-time admits and that are none, such as the year 0."""
-    try:
-        return datetime.fromisoformat(text.upper()).astimezone(UTC) if text else None
-    except (ValueError, OverflowError):
-        return None
+    return datetime.fromisoformat(text) if text else None
 
 
 def _clipped(text: str) -> str:

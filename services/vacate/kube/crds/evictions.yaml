@@ -110,8 +110,12 @@ spec:
                     required: [name]
                     properties:
                       name: {type: string, maxLength: 317}
-                      startTime: {type: string, format: date-time}
-                      heartbeatTime: {type: string, format: date-time}
-                      expectedCompletionTime: {type: string, format: date-time}
-                      completionTime: {type: string, format: date-time}
+                      # The format alone admits times that the rules above cannot read, which would stop every write.
+                      startTime: &time
+                        type: string
+                        format: date-time
+                        pattern: '^2[0-9]{3}-[-0-9]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$'
+                      heartbeatTime: *time
+                      expectedCompletionTime: *time
+                      completionTime: *time
                       message: {type: string, maxLength: 4000}
