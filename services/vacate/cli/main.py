@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from vacate.cli import common, crds, deschedule, drain, pausing, reading, requests, sandbox, serve, storage
+from vacate.cli import (
+    common,
+    crds,
+    demo,
+    deschedule,
+    drain,
+    pausing,
+    reading,
+    requests,
+    sandbox,
+    serve,
+    storage,
+)
 from vacate.errors import VacateError
 
 app = typer.Typer(
@@ -22,6 +34,7 @@ def options(config: common.ConfigOption = None) -> None:
     common.default_config = config
 
 
+app.command()(demo.demo)
 app.command()(requests.request)
 app.command()(requests.apply)
 app.command(cls=drain.KubectlFlags)(drain.drain)
