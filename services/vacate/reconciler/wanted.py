@@ -35,7 +35,6 @@ class Wanted:
         self.evictions: dict[str, Eviction] = {}
         self.open_by_pod: dict[str, Eviction] = {}
         self.open_by_namespace: Index[str, Eviction] = Index()
-        self.request_by_object: dict[str, Request] = {}
         # By request, then by eviction and by pod UID.
         self.evictions_of: Index[str, Eviction] = Index()
         self.claimed: Index[tuple[str, int], str] = Index()
@@ -84,8 +83,6 @@ class Wanted:
 
     def _put_request(self, request: Request) -> None:
         self.requests[request.id] = request
-        if request.object:
-            self.request_by_object[request.object.uid] = request
 
     def _put_eviction(self, eviction: Eviction) -> None:
         pod = eviction.pod
@@ -104,8 +101,6 @@ class Wanted:
 
     def forget_request(self, request: Request) -> None:
         del self.requests[request.id]
-        if request.object:
-            self.request_by_object.pop(request.object.uid, None)
 
     def forget_eviction(self, eviction: Eviction) -> None:
         del self.evictions[eviction.id]
