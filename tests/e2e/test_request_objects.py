@@ -82,16 +82,6 @@ async def test_kafka_shares_its_eviction_and_may_withdraw_it_but_not_change_it(v
     assert await vacate.value("SELECT count(*) FROM audit.evictions") == 1
 
 
-async def test_a_change_to_mode_none_withdraws_what_objects_had_asked_for(vacate, cluster, ns, objects):
-    pod = await guarded_pod(cluster, ns, "cart")
-    await objects.ask(pod)
-    await vacate.eviction(pod, state="Active")
-    await vacate.stop()
-    vacate.configure(clusters=[vacate.cluster_entry(mode="none")])
-    await vacate.start()
-    await vacate.request(f"{ns}/cart", intent="Deleted")
-
-
 async def test_deleting_withdraws_under_a_finalizer_and_while_vacate_is_down(vacate, cluster, ns, objects):
     names = "held", "deleted", "held-unseen", "withdrawn", "remade", "kept"
     pods = {name: await cluster.pod(ns, name, labels={"app": "cart"}) for name in names}
@@ -146,3 +136,9 @@ async def test_an_object_outlives_the_retention_of_its_request(install, cluster,
     await objects.request("gone", EVICTED)
     assert await vacate.value("SELECT count(*) FROM audit.requests") == 3
     assert await vacate.sql("SELECT * FROM audit.rejections") == []
+
+    # Under mode none nobody would see the object being deleted, so it cannot go on asking.
+    await vacate.stop()
+    vacate.configure(clusters=[vacate.cluster_entry(mode="none")])
+    await vacate.start()
+    await vacate.request(f"{ns}/stays", intent="Deleted")

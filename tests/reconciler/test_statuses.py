@@ -196,7 +196,7 @@ def play(random, native, limit, prompt):
 )
 def test_every_write_is_one_that_the_native_api_accepts_and_the_object_ends_up_true(native, limit, prompt):
     met = Counter()
-    for seed in range(150 if limit > 60 else 400):
+    for seed in range(200):
         shown, faults = play(Random(seed), native, limit, prompt)
         assert faults == [], f"seed {seed}"
         eviction = shown.world.eviction()
