@@ -13,9 +13,9 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
+from vacate.client.connecting import find_kafka
 from vacate.client.tickets import Ticket, Tickets
-from vacate.config import Settings, load
-from vacate.config.settings import Kafka
+from vacate.config import Settings
 from vacate.domain.values import Override
 from vacate.errors import UnavailableError, VacateError
 from vacate.kafka.reader import read_topic
@@ -81,20 +81,9 @@ class Client:
         send_timeout: float = 60,
     ) -> None:
         """Give `config` or `bootstrap_servers`. With neither, VACATE_CONFIG names the configuration."""
-        if config is not None and bootstrap_servers is not None:
-            raise VacateError("give a configuration or bootstrap_servers, not both")
-        try:
-            if bootstrap_servers is None:
-                settings = config if isinstance(config, Settings) else load(config)
-                self._kafka = settings.kafka
-                if cluster is None and len(settings.clusters) == 1:
-                    cluster = settings.clusters[0].name
-            else:
-                self._kafka = Kafka.model_validate(
-                    {"bootstrapServers": bootstrap_servers, "topicPrefix": topic_prefix}
-                )
-        except ValidationError as error:
-            raise VacateError(explain(error)) from None
+        self._kafka, settings = find_kafka(config, bootstrap_servers, topic_prefix)
+        if cluster is None and settings and len(settings.clusters) == 1:
+            cluster = settings.clusters[0].name
         try:
             self._source = TypeAdapter[str](Token).validate_python(source)
         except ValidationError as error:
