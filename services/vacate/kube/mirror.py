@@ -66,6 +66,11 @@ class Mirror(Generic[R]):
                 self._set(record.key, record)
         return record
 
+    def take(self, listed: Raw | bytes) -> None:
+        """For a single look at a cluster, by a caller that lists it and never runs the watch."""
+        record = self._read(listed)
+        self._set(record.key, record)
+
     def discard(self, record: R) -> None:
         """The server has said that this object is gone."""
         if self.items.get(record.key) == record:

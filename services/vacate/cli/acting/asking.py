@@ -14,6 +14,7 @@ from vacate.domain.values import IntentKind, Target
 from vacate.errors import VacateError
 from vacate.messages.intents import IntentData
 from vacate.store.drains import Health
+from vacate.store.queries import wording
 
 # Without --wait, how long a reconciler is given to say that the target does not exist.
 _LOOK_SECONDS = 2.0
@@ -71,7 +72,7 @@ def amending(intent: IntentData, known: Request) -> Errand:
 def check_same_target(desk: Desk, intent: IntentData, known: Request) -> None:
     if known.target not in (None, target_of(intent)):
         raise VacateError(
-            f"{known.name} in {known.cluster} is for {json.encode(known.target).decode()}, and a target "
+            f"{known.name} in {known.cluster} is for {wording.target(known.target)}, and a target "
             f"cannot change; use another name, or first run: {desk.withdrawal([known.key])} --delete"
         )
 
@@ -80,7 +81,7 @@ def _errand(desk: Desk, intent: IntentData, known: Request | None, name_is_defau
     if intent.intent != "Eviction":
         return Errand(intent, "withdrew", [intent])
     # The request of an object in the cluster is not ours to delete; vacate's refusal will say so.
-    if known is None or known.origin != desk.settings.kafka.topics.intents:
+    if known is None or known.origin != desk.settings.kafka.sends_to:
         return afresh(intent, None)
     if name_is_default and not known.wanted:
         return afresh(intent, known)

@@ -61,7 +61,7 @@ async def look_at(cluster: Cluster) -> tuple[Seen, Snapshot]:
                 if path in kinds:
                     documents.append(json.encode({"kind": kinds[path], "items": page.items}))
                 for item in page.items or () if path in mirrors else ():
-                    mirrors[path].offer(None, bytes(item))
+                    mirrors[path].take(item)
 
         for error in await asyncio.gather(*map(read, {*kinds, *mirrors}), return_exceptions=True):
             if error:

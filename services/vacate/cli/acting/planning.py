@@ -15,6 +15,7 @@ from vacate.errors import VacateError
 from vacate.messages.intents import IntentData
 from vacate.store.database import Database
 from vacate.store.drains import read_pauses
+from vacate.text import counted
 
 ByNode = dict[tuple[str, str], list[Forecast]]
 
@@ -65,7 +66,7 @@ def _reasons(one: Forecast) -> list[str]:
 def _as_text(by_node: ByNode) -> list[str]:
     lines, forecasts = [], [one for pods in by_node.values() for one in pods]
     for (cluster, node), pods in by_node.items():
-        lines.append(f"{node} in {cluster}: {wording.counted(len(pods), 'pod')}")
+        lines.append(f"{node} in {cluster}: {counted(len(pods), 'pod')}")
         for one in pods:
             reasons, room = _reasons(one), ""
             if one.fit and not one.pod.workload:

@@ -3,12 +3,12 @@
 import asyncio
 from difflib import get_close_matches
 
-from vacate.cli.acting import wording
 from vacate.cli.acting.asking import about, failure
 from vacate.cli.acting.desk import Desk, Errand
 from vacate.domain.model import Request, RequestKey
 from vacate.errors import UnavailableError, VacateError
 from vacate.store import drains
+from vacate.text import counted
 
 _CATCH_UP_SECONDS = 3.0
 
@@ -73,7 +73,7 @@ async def withdraw(desk: Desk, keys: list[RequestKey], delete: bool, wait: bool)
                 f"{request.name}: a call that has already been sent cannot be undone; --wait tells."
             )
         elif request.evicted:
-            desk.screen.say(f"{request.name}: {wording.counted(request.evicted, 'pod')} had already gone.")
+            desk.screen.say(f"{request.name}: {counted(request.evicted, 'pod')} had already gone.")
     found = {name for _, _, name in existing}
     missing = {key[2]: key for key in keys if key[2] not in found}
     failures = [await _unknown(desk, key) for key in missing.values()]

@@ -8,6 +8,8 @@ from vacate.domain import rules
 from vacate.domain.model import DrainedNode, Request
 from vacate.domain.values import Blocker, Pod
 from vacate.store.drains import Health, Outlook, Wait
+from vacate.store.queries import wording as shared_wording
+from vacate.text import counted, stamp
 
 NO_PROJECTOR = "no projector is running, so nothing happens until `vacate run` starts one"
 _KUBECTL_FLAGS = {"Unmanaged": "--force", "LocalStorage": "--delete-emptydir-data"}
@@ -18,10 +20,6 @@ _STYLES = {
     "Canceled": "red",
     "Released": "dim",
 }
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def listed(names: list[str]) -> str:
@@ -38,10 +36,7 @@ def lifting_flag(blocker: Blocker, in_drain: bool) -> str | None:
 
 def explained(blocker: Blocker, in_drain: bool) -> str:
     flag = lifting_flag(blocker, in_drain)
-    about = blocker.object if blocker.object.startswith(blocker.kind) else f"{blocker.kind}, {blocker.object}"
-    if "DisruptionBudget" in blocker.kind or blocker.kind == "Workload":
-        about = blocker.object
-    text = ": ".join(filter(None, (about.rstrip(", "), blocker.detail)))
+    text = shared_wording.blocker(blocker)
     return f"{text}; {flag} lifts this" if flag else text
 
 
@@ -71,7 +66,7 @@ def _waiting(subject: str, blocker: Blocker, in_drain: bool, depth: int, count: 
 
 def _wait_line(subject: str, wait: Wait, in_drain: bool, depth: int) -> Line:
     pods = wait.first_pod + (f" and {wait.pods - 1:,} more" if wait.pods > 1 else "")
-    return _waiting(subject, wait.blocker, in_drain, depth, f"{pods}, since {wait.since.astimezone():%X}")
+    return _waiting(subject, wait.blocker, in_drain, depth, f"{pods}, since {stamp(wait.since)}")
 
 
 def _node_line(subject: str, node: DrainedNode) -> Line:
