@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,6 +13,8 @@ from vacate.config import Settings
 from vacate.config.settings import Cluster
 from vacate.errors import UnavailableError, VacateError
 from vacate.kafka.watermarks import watch_watermarks
+from vacate.monitoring.logs import configure_logs
+from vacate.monitoring.service import run_monitoring
 from vacate.store.database import Database
 from vacate.store.schema import check_schema
 from vacate.tasks import together
@@ -24,18 +25,7 @@ Job = Coroutine[Any, Any, None]
 
 
 def prepare_process() -> None:
-    """Logs are for people on a terminal, and JSON elsewhere."""
-    steps: list[Any] = [structlog.processors.add_log_level, structlog.processors.TimeStamper("iso")]
-    if sys.stderr.isatty():
-        # The default formatter prints local variables, and a credential may be one.
-        steps.append(
-            structlog.dev.ConsoleRenderer(
-                exception_formatter=structlog.dev.plain_traceback, repr_native_str=True
-            )
-        )
-    else:
-        steps += [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    structlog.configure(steps, logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    configure_logs()
     # A batch allocates tens of thousands of objects, and almost none of them in cycles.
     gc.set_threshold(50_000, 20, 20)
 
@@ -118,4 +108,4 @@ async def serve(settings: Settings, names: Sequence[str] = (), only_clusters: Se
             await _check_credentials(clusters)
         jobs = {name: _SERVICES[name](settings, database, clusters) for name in dict.fromkeys(names)}
         log.info("started", services=list(jobs))
-        await together(**jobs)
+        await together(monitoring=run_monitoring(settings, list(jobs)), **jobs)

@@ -14,6 +14,7 @@ from msgspec import Raw, Struct, json
 from vacate.config.settings import Cluster
 from vacate.errors import UnavailableError
 from vacate.kube.credentials import Transport, open_transport
+from vacate.metrics import API_RESPONSES
 
 PatchKind = Literal["merge", "json", "strategic-merge"]
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=5)
@@ -150,6 +151,7 @@ class ClusterApi:
                 allow_redirects=False,
                 **transport.options,
             ) as response:
+                API_RESPONSES.labels(self.name, method, response.status).inc()
                 if response.status == 401 and transport is self._transport:
                     self._rejected = True
                 yield response

@@ -8,6 +8,7 @@ import aiohttp
 from vacate.kube.api import ClusterApi, Response, UnreachableError
 from vacate.kube.credentials import Transport
 from vacate.kube.resources import PODS
+from vacate.metrics import EVICTION_CALLS
 
 # The server gives up after this long. A stale UID on a Pending pod takes it 10 s to refuse.
 SERVER_TIMEOUT_SECONDS = 15
@@ -89,6 +90,9 @@ async def evict(api: ClusterApi, transport: Transport, call: Call) -> Answer:
     )
     path = PODS.path(call.namespace, call.name, "eviction")
     try:
-        return interpret(await api.request("POST", path, query, body, timeout=timeout, transport=transport))
+        answer = interpret(await api.request("POST", path, query, body, timeout=timeout, transport=transport))
     except UnreachableError as error:
-        return Answer(Verdict.UNKNOWN if error.sent else Verdict.NOT_SENT, str(error))
+        answer = Answer(Verdict.UNKNOWN if error.sent else Verdict.NOT_SENT, str(error))
+    if not call.dry_run:
+        EVICTION_CALLS.labels(api.name, answer.verdict.name.lower()).inc()
+    return answer

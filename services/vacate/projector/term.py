@@ -19,6 +19,7 @@ from vacate.kafka.watermarks import Watermarks
 from vacate.messages.inbound import decode
 from vacate.projector.folding import Fold, recall_named
 from vacate.projector.inbox import Inbox
+from vacate.projector.measures import measure
 from vacate.projector.publisher import Publisher, last_published
 from vacate.store import controls, journal, leases
 from vacate.store.clock import StoreClock
@@ -43,7 +44,10 @@ class Term:
         self._settings, self._database, self._epoch = settings, database, epoch
         self.fleet, self.bookmarks = fleet, bookmarks
         self.clock = clock
-        self._inbox = Inbox(settings.kafka.topics.inputs, bookmarks.offsets, self.clock)
+        topics = settings.kafka.topics.inputs
+        # A grant that comes back starts afresh: what its topic lost in between was of no request.
+        bookmarks.offsets = [offset for offset in bookmarks.offsets if offset.topic in topics]
+        self._inbox = Inbox(topics, bookmarks.offsets, self.clock)
         self.publisher = Publisher(settings.kafka, database, bookmarks.published, fleet.position)
         # What was loaded finished is forgotten once a tick has counted it.
         self._loaded: list[Entity] = [*fleet.requests.values(), *fleet.evictions.values()]
@@ -130,6 +134,7 @@ class Term:
             await journal.write(session, fleet, changes, fold.batch, bookmarks)
         if any(isinstance(e, Request) and e.object and e.asked_at == now for e in changes.entities.values()):
             self._inbox.sample_now()
+        measure(fold.batch.entries, changes.entities.values(), now, self.clock.now())
         fleet.forget_finished([*self._loaded, *recalled, *changes.entities.values()])
         self._loaded = []
         self.publisher.committed(fold.batch.entries)

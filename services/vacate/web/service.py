@@ -1,7 +1,5 @@
 """Serves the fleet page. It needs only Postgres."""
 
-import asyncio
-import os
 from pathlib import Path
 
 import structlog
@@ -11,6 +9,7 @@ from aiohttp.typedefs import Handler
 from vacate.config import Settings
 from vacate.config.settings import Web
 from vacate.errors import VacateError
+from vacate.listener import listen
 from vacate.store.database import Database
 from vacate.web import access, api, pages
 from vacate.web.answers import ANSWERS, Answers, status_of
@@ -39,18 +38,9 @@ def application(settings: Web, database: Database) -> web.Application:
 
 async def run_web(settings: Settings) -> None:
     options = settings.web or Web()
-    host, _, port = options.listen.rpartition(":")
     # A pool of its own, so that viewers never take a connection from a projector in the same process.
     async with Database(settings.postgres.url.get_secret_value()) as database:
-        runner = web.AppRunner(application(options, database), access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, host.strip("[]"), int(port)).start()
-            except OSError as error:
-                cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-                raise VacateError(f"web.listen: cannot listen on {options.listen}: {cause}") from None
-            log.info("serving the fleet page", url=f"http://{host}:{runner.addresses[0][1]}/")
-            await asyncio.Event().wait()
-        finally:
-            await runner.cleanup()
+        app = application(options, database)
+        await listen(
+            app, "web.listen", options.listen, lambda url: log.info("serving the fleet page", url=url)
+        )

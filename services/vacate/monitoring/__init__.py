@@ -1,0 +1,1 @@
+"""What every process shows of itself: health, readiness, metrics and logs."""
