@@ -10,6 +10,8 @@ class Kind(NamedTuple):
     fix_when_stuck: str = ""
 
 
+_SEE_THE_LOG = "If it lasts, check the reconciler's log."
+
 # Worked out on reading, since the log has no blocker for them.
 UNLOGGED = {
     "NoProjector": Kind(
@@ -24,17 +26,23 @@ UNLOGGED = {
         "No reconciler holds the cluster, so nothing is looked up, evicted or seen to go there.",
         "Start one that has the cluster's credentials, with `vacate run reconciler`.",
     ),
-    "Resolving": Kind("The reconciler has yet to say which pods or nodes the target stands for."),
+    "Resolving": Kind(
+        "The reconciler has yet to say which pods or nodes the target stands for.", _SEE_THE_LOG
+    ),
     "Queued": Kind("It goes to admission once everything sent before it has been read."),
-    "Calling": Kind("It is the evictor's turn, and the call is about to be made."),
-    "Withdrawing": Kind("It is withdrawn, and stays open until the evictor confirms that it made no call."),
-    "Cordoning": Kind("The node's turn has come. The reconciler cordons it and lists its pods."),
+    "Calling": Kind("It is the evictor's turn, and the call is about to be made.", _SEE_THE_LOG),
+    "Withdrawing": Kind(
+        "It is withdrawn, and stays open until the evictor confirms that it made no call.", _SEE_THE_LOG
+    ),
+    "Cordoning": Kind(
+        "The node's turn has come. The reconciler cordons it and lists its pods.", _SEE_THE_LOG
+    ),
     "Emptying": Kind("The node's pods have to go, and a fresh list has to show that none is left."),
     "Unreleased": Kind(
         "The node is drained, and stays cordoned and out of service until it is released.",
         "When the work on it is done, run `vacate release NODE`.",
     ),
-    "Uncordoning": Kind("The node is released. The reconciler lifts our cordon."),
+    "Uncordoning": Kind("The node is released. The reconciler lifts our cordon.", _SEE_THE_LOG),
 }
 
 LOGGED = {
@@ -70,20 +78,20 @@ LOGGED = {
     ),
     "OptOut": Kind(
         "An annotation or a label asks that the pod is not disrupted.",
-        "To go sooner, remove it, or ask again with the override `OptOut`.",
-        "Remove it, or ask again with the override `OptOut`.",
+        "To go sooner, remove it, or ask again with `--override OptOut`.",
+        "Remove it, or ask again with `--override OptOut`.",
     ),
     "Unmanaged": Kind(
         "The pod has no controller, so nothing would replace it.",
-        "Ask again with the override `Unmanaged` (`vacate drain --force`), or ask for the pod by name.",
+        "Ask again with `--override Unmanaged` (for a drain, `--force`), or ask for the pod by name.",
     ),
     "LocalStorage": Kind(
         "The pod keeps data in an emptyDir, which would be lost.",
-        "Ask again with the override `LocalStorage` (`vacate drain --delete-emptydir-data`).",
+        "Ask again with `--override LocalStorage` (for a drain, `--delete-emptydir-data`).",
     ),
     "RuntimeClassGone": Kind(
         "The pod's RuntimeClass is gone, so its replacement would be refused.",
-        "Restore the RuntimeClass, or ask again with the override `NoReplacement`.",
+        "Restore the RuntimeClass, or ask again with `--override NoReplacement`.",
     ),
     "InvalidResponders": Kind(
         "The pod's responders cannot be read, or there are too many.",
@@ -98,7 +106,7 @@ LOGGED = {
         "If it makes no progress, check that responder.",
     ),
     "DisruptionBudget": Kind(
-        "A PodDisruptionBudget allows no disruption. The eviction goes when it does.",
+        "A PodDisruptionBudget allows no disruption. The pod goes as soon as it allows one.",
         "If it lasts, find out why the workload's other pods are not Ready.",
         "Add a replica, correct the PodDisruptionBudget, or give the pod the surge responder.",
     ),
@@ -132,7 +140,7 @@ LOGGED = {
     ),
     "TerminationUnconfirmed": Kind(
         "The pod's node is unreachable, so the pod may still be running.",
-        "Bring the node back, or power it off and delete it. The override `Unconfirmed` stops the wait.",
+        "Bring the node back, or power it off and delete it. `--override Unconfirmed` stops the wait.",
     ),
     "NodeMissing": Kind(
         "A named node does not exist. It is awaited for a short while.", "Check the name and the cluster."

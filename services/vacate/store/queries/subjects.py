@@ -92,6 +92,6 @@ async def find(
     unread = {
         "Stopped": "; no projector is running, so intents may be unread",
         "Behind": "; the projector is behind, so intents may be unread",
-    }.get(reading.projector().state, "")
+    }.get(reading.projector().state, "; a drain lists a node's pods only in its turn" if "/" in text else "")
     what = kind or "pod (as NAMESPACE/POD), node or request"
     raise NotFoundError(f"no {what} {text!r} is on record{f' in {cluster}' if cluster else ''}{unread}")

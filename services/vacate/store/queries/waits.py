@@ -14,7 +14,8 @@ from vacate.store.queries.reading import Reading
 from vacate.store.queries.records import TurnRecord, Wait
 
 # These only last when something else is wrong, so in a list that something takes their place.
-_PASSING = {"Resolving", "Queued", "Calling", "Withdrawing", "Cordoning", "Uncordoning"}
+_STOPPED_BY_A_PAUSE = {"Queued", "Calling", "Cordoning"}
+_PASSING = _STOPPED_BY_A_PAUSE | {"Resolving", "Withdrawing", "Terminating", "Emptying", "Uncordoning"}
 
 
 def worded(blocker: Blocker, since: datetime | None, cluster: str | None = None) -> Wait:
@@ -27,7 +28,8 @@ def worded(blocker: Blocker, since: datetime | None, cluster: str | None = None)
 
 def urgency(wait: Wait) -> tuple[bool, bool, bool, float]:
     """Sorts first what needs a person, then what has lasted longest."""
-    routine = wait.kind in _PASSING or wait.kind in ("Terminating", "Emptying")
+    # A rolling drain is at its node limit for as long as it rolls.
+    routine = wait.kind in _PASSING or wait.kind == "NodeLimit"
     return wait.kind == "Unreleased", wait.waiting_helps, routine, wait.since.timestamp() if wait.since else 0
 
 
@@ -78,7 +80,7 @@ def headline(reading: Reading, wait: Wait, requesters: Collection[str]) -> Wait:
     if wait.kind not in _PASSING or wait.cluster is None:
         return wait
     causes = [*of_projector(reading), *of_cluster(reading, wait.cluster)]
-    if wait.kind in ("Queued", "Calling", "Cordoning"):
+    if wait.kind in _STOPPED_BY_A_PAUSE:
         causes += holding_all(reading, wait.cluster, requesters)
     return causes[0] if causes else wait
 
