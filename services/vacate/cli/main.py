@@ -1,5 +1,7 @@
 """The `vacate` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -10,6 +12,7 @@ from vacate.cli import (
     crds,
     demo,
     deschedule,
+    doctor,
     drain,
     pausing,
     reading,
@@ -48,6 +51,7 @@ app.command()(reading.why)
 app.command()(reading.history)
 app.command()(serve.run)
 app.command()(storage.migrate)
+app.command()(doctor.doctor)
 app.command()(crds.crds)
 app.command()(storage.verify)
 app.command()(storage.rebuild)
@@ -56,6 +60,9 @@ app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
+    # Searching the imported libraries for cycles, at the start and at the exit, is much of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # Our own errors say what these libraries would, in one line.
     for library in ("aiokafka", "kubernetes_asyncio", "sqlalchemy"):
         logging.getLogger(library).setLevel(logging.CRITICAL)

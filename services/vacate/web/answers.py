@@ -1,4 +1,4 @@
-"""Answers from the store, for the pages and the API alike. Many viewers cost no more than one."""
+"""Answers from the store, for the pages and the API alike. Viewers of one thing share a query."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Hashable
