@@ -1,0 +1,1 @@
+"""The checks of `vacate doctor`. They change nothing."""
