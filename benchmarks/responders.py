@@ -1,6 +1,7 @@
 """How quickly one responder hands over to the next, and what many open turns cost a worker."""
 
 import asyncio
+import os
 import statistics
 import time
 from itertools import pairwise
@@ -55,16 +56,20 @@ async def _handover(bench: Bench) -> list[Figure]:
             )
             await eventually(lambda: len(first.started) == _HANDOVERS)
             await until_quiet(10)
-            times = []
+            times, pids = [], (os.getpid(), vacate.processes[0].pid)
+            cpu = -sum(map(cpu_seconds, pids))
             for pod in first.started:
                 started = time.perf_counter()
                 first.let_go(pod)
                 times.append(1000 * (await asyncio.wait_for(arrivals.get(), 30) - started))
                 await asyncio.sleep(0.05)
+            cpu += sum(map(cpu_seconds, pids))
         await cluster.delete("namespaces", namespace)
     median, work = statistics.median(times), "from one responder's return to the next one's start"
     return [
         Figure(f"{work}, median", median, "ms", aim="under 100 ms", met=median < 100),
+        Figure(f"{work}, CPU of the workers and the projector", 1000 * cpu / _HANDOVERS, "ms"),
+        Figure(f"{work}, fastest of {_HANDOVERS}", min(times), "ms"),
         Figure(f"{work}, slowest of {_HANDOVERS}", max(times), "ms"),
     ]
 

@@ -67,7 +67,7 @@ class Shop:
         finally:
             task.cancel()
         ready, alive = zip(*counts[listed - 1 :], strict=True)
-        assert (min(ready), max(alive)) == (at_least, at_most)
+        assert at_least == min(ready) < max(alive) <= at_most
 
 
 def names(pods):

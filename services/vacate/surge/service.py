@@ -105,12 +105,16 @@ class ClusterSurger:
             tended.nudged.set()
 
     async def run(self) -> None:
+        logged = ""
         try:
             while True:
                 try:
                     await self._sweep()
+                    logged = ""
                 except VacateError as error:
-                    log.warning("cannot look for surges", cluster=self._api.name, cause=str(error))
+                    if str(error) != logged:
+                        logged = str(error)
+                        log.warning("cannot look for surges", cluster=self._api.name, cause=logged)
                 await asyncio.sleep(_SWEEP_SECONDS)
         finally:
             for task in self._tasks:
