@@ -22,6 +22,8 @@ from vacate.errors import UnavailableError, VacateError
 SERVERS = ("postgresql==18.6", "etcd==3.4.16", "kubernetes-server==1.34.3", "kubernetes-client==1.34.3")
 JAVA = ("openjdk==21.0.10", "maven==3.9.16")
 KAFKA = ("org.apache.kafka:kafka_2.13:4.1.1", "org.apache.logging.log4j:log4j-slf4j-impl:2.24.3")
+PROMETHEUS = ("prometheus==2.34.0",)
+HELM = ("kubernetes-helm==4.2.0",)
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
 _OLDEST_JAVA = 17
 
@@ -69,6 +71,11 @@ def fetch(report: Report) -> Tools:
             shutil.move(Path(scratch, "jars"), folder)
 
     return Tools(servers, java, cached(cache_folder(), "kafka", KAFKA, install_kafka))
+
+
+def fetch_program(name: str, pins: Sequence[str], report: Report = lambda step: None) -> Path:
+    """A program that no sandbox needs, such as helm from HELM. Call it outside any event loop."""
+    return _conda(pins[0].partition("=")[0], pins, report) / "bin" / name
 
 
 def cached(cache: Path, name: str, pins: Sequence[str], install: Callable[[Path], None]) -> Path:
