@@ -34,7 +34,8 @@ class Backlog:
         )
         for number in range(REQUESTERS):
             key = "c", f"team-{number}.example/drain", "all"
-            handle(self._fleet, Intent(*key, "Eviction", "t", "/", NOW, Target(pods=PodsTarget("ns"))), NOW)
+            target = Target(pods=PodsTarget("ns"))
+            handle(self._fleet, Intent(*key, "Eviction", "t", "/", NOW, target, may_withdraw_any=True), NOW)
             # As many more as will be admitted, so that at least `waiting` wait throughout.
             size = (waiting + ROUNDS * ADMISSIONS_A_ROUND) // REQUESTERS + 20
             pods = tuple(

@@ -54,7 +54,9 @@ class Story:
 
     def _ask(self, cluster: str, name: str, kind: str = "Eviction", **fields: object) -> str:
         key = cluster, "acme.io/benchmark", name
-        self._send(seen.Intent(*key, kind, "vacate.intents", "/benchmark", self.now, **fields))
+        self._send(
+            seen.Intent(*key, kind, "vacate.intents", "/benchmark", self.now, may_withdraw_any=True, **fields)
+        )
         return self.fleet.named[key].id
 
     def round(self, number: int, finish: bool = True) -> None:
@@ -110,7 +112,10 @@ class Story:
 
 async def write_log(vacate: Installation, events: int, open_evictions: int) -> int:
     """Returns the number of rounds that were finished. They end at about the present."""
-    story, rounds = Story(vacate.settings.policy(), datetime.now(UTC) - timedelta(seconds=events / 85)), 0
+    story, rounds = (
+        Story(vacate.settings.policy(), datetime.now(UTC) - timedelta(seconds=events / 100 + 100)),
+        0,
+    )
     async with Database(vacate.url) as database, database.connect() as session:
 
         async def flush(at_least: int) -> None:

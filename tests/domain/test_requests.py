@@ -1,10 +1,10 @@
 import pytest
 
-from tests.domain.world import SELECTED, START, A, B, World, named, only, pod, refusal
+from tests.domain.world import SELECTED, START, A, B, World, named, only, pod, policy, refusal
 from vacate.domain import events as ev
 from vacate.domain import inputs as seen
 from vacate.domain.model import Eviction, Request
-from vacate.domain.policy import Budget
+from vacate.domain.policy import Budget, Grant
 from vacate.domain.values import Blocker, ObjectRef, Terms
 
 SHUT = Budget("shut", max_in_flight=0)
@@ -171,8 +171,10 @@ def test_a_request_expires_unless_it_is_renewed():
 def test_only_its_origin_changes_a_request_but_the_main_topic_may_withdraw_any():
     world = World()
     team = {"origin": "team.intents", "may_withdraw_any": False}
-    world.intend("Eviction", "theirs", target=TARGET, **team)
     world.intend("Eviction", "ours", target=TARGET)
+    world.tick()
+    world.reload(policy(grants={"team.intents": Grant((A,), ("*",), ("*",))}))
+    world.intend("Eviction", "theirs", target=TARGET, **team)
     assert "came from team.intents" in refusal(world.intend("Eviction", "theirs", target=TARGET))
     assert "came from vacate.intents" in refusal(world.intend("Withdrawn", "ours", **team))
     world.withdraw("theirs")

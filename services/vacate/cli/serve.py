@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from vacate.cli import common
 from vacate.cli.common import ConfigOption, load_settings, run_async
 
 
@@ -12,6 +13,7 @@ class Service(StrEnum):
     PROJECTOR = "projector"
     RECONCILER = "reconciler"
     SURGE = "surge"
+    DESCHEDULER = "descheduler"
     WEB = "web"
 
 
@@ -24,11 +26,11 @@ def run(
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Run services until SIGTERM or Ctrl-C."""
+    """Run services until SIGTERM or Ctrl-C. They follow changes to the configuration file."""
     from vacate.cli import services as runner
+    from vacate.config.loading import find
 
     settings = load_settings(config)
     runner.prepare_process()
-    run_async(
-        runner.until_signalled(runner.serve(settings, [str(name) for name in services or ()], cluster or []))
-    )
+    names, file = [str(name) for name in services or ()], find(config or common.default_config)
+    run_async(runner.until_signalled(runner.serve(settings, names, cluster or [], file)))

@@ -3,16 +3,22 @@
 import asyncio
 import gc
 import signal
+import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import structlog
 
 from vacate.config import Settings
+from vacate.config.documents import read_bytes
+from vacate.config.live import Live
+from vacate.config.reloading import Reloader
 from vacate.config.settings import Cluster
 from vacate.errors import UnavailableError, VacateError
-from vacate.kafka.watermarks import watch_watermarks
+from vacate.kafka.topics import check_topics
 from vacate.monitoring.logs import configure_logs
 from vacate.monitoring.service import run_monitoring
 from vacate.store.database import Database
@@ -44,44 +50,74 @@ async def until_signalled(job: Job) -> None:
     log.info("stopped")
 
 
-def _projector(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+def _projector(live: Live, database: Database) -> Job:
     from vacate.projector.service import Projector
 
-    return Projector(settings, database).run()
+    return Projector(live, database).run()
 
 
-def _reconciler(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+def _reconciler(live: Live, database: Database) -> Job:
     from vacate.reconciler.service import Reconcilers
 
-    return Reconcilers(settings, database, clusters).run()
+    return Reconcilers(live, database).run()
 
 
-def _surge(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+def _has_work(name: str, live: Live) -> bool:
+    if name == "descheduler" and not live.settings.descheduler.policies:
+        return False
+    return bool(live.clusters) or name not in _NEED_CLUSTERS
+
+
+def _while_needed(name: str, live: Live, part: Callable[[], object], start: Callable[[], Job]) -> Job:
+    """For a service that starts again when `part` is reloaded. Without work it waits for a reload."""
+
+    async def run() -> None:
+        await (start() if _has_work(name, live) else asyncio.Event().wait())
+
+    return live.follow(part, run)
+
+
+def _surge(live: Live, database: Database) -> Job:
     from vacate.surge.service import run_surge
 
-    return run_surge(settings, database, clusters)
+    return _while_needed(
+        "surge",
+        live,
+        lambda: {cluster.name: cluster.connection for cluster in live.clusters},
+        lambda: run_surge(live.settings, database, live.clusters),
+    )
 
 
-def _web(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> Job:
+def _descheduler(live: Live, database: Database) -> Job:
+    from vacate.descheduler.service import run_descheduler
+
+    def part() -> object:
+        section = live.settings.descheduler
+        return live.clusters, section, [read_bytes(policy.file) for policy in section.policies]
+
+    return _while_needed(
+        "descheduler", live, part, lambda: run_descheduler(live.settings, database, live.clusters)
+    )
+
+
+def _web(live: Live, database: Database) -> Job:
     from vacate.web.service import run_web
 
-    return run_web(settings)
+    return run_web(live.settings)
 
 
-_SERVICES: dict[str, Callable[[Settings, Database, Sequence[Cluster]], Job]] = {
+_SERVICES: dict[str, Callable[[Live, Database], Job]] = {
     "projector": _projector,
     "reconciler": _reconciler,
     "surge": _surge,
+    "descheduler": _descheduler,
     "web": _web,
 }
-_NEED_CLUSTERS = {"reconciler", "surge"}
+_NEED_CLUSTERS = {"reconciler", "surge", "descheduler"}
 
 
 async def _check_credentials(clusters: Sequence[Cluster]) -> None:
     from vacate.kube.api import ClusterApi
-
-    if not clusters:
-        raise VacateError("no cluster in the configuration has a kubeconfig, a context or inCluster")
 
     async def check(cluster: Cluster) -> None:
         # A credential plugin that fails may work later, and must not hold up the other clusters.
@@ -92,20 +128,55 @@ async def _check_credentials(clusters: Sequence[Cluster]) -> None:
     await together(**{cluster.name: check(cluster) for cluster in clusters})
 
 
-async def serve(settings: Settings, names: Sequence[str] = (), only_clusters: Sequence[str] = ()) -> None:
-    """A fault at the start ends it with one line. Once it runs, it outlasts any server's outage."""
-    clusters = [settings.cluster(name) for name in only_clusters]
-    clusters = clusters or [cluster for cluster in settings.clusters if cluster.has_credentials]
-    configured = [name for name in _SERVICES if name != "web" or settings.web]
-    names = names or [name for name in configured if clusters or name not in _NEED_CLUSTERS]
+def _topics_for(names: Sequence[str], settings: Settings) -> list[str]:
+    """No more than these services use, since their Kafka user may be unable to see the rest."""
+    topics = settings.kafka.topics
+    needs = {
+        "projector": list(topics),
+        "reconciler": [topics.observations],
+        "surge": [topics.assignments, topics.progress],
+        "descheduler": [settings.kafka.sends_to, topics.events] if settings.descheduler.policies else [],
+    }
+    # The page needs none: it must be able to start, and say why nothing moves, while Kafka is down.
+    return sorted({topic for name in names for topic in needs.get(name, ())})
+
+
+async def _check(names: Sequence[str], live: Live, settings: Settings, at_start: bool = False) -> None:
+    """Of a reload only what is new is checked, so that a budget can be changed during an outage."""
+    clusters, topics = live.clusters_in(settings), _topics_for(names, settings)
+    if not at_start:
+        clusters = [cluster for cluster in clusters if cluster not in live.clusters]
+        topics = sorted(set(topics) - set(_topics_for(names, live.settings)))
+    if "descheduler" in names and settings.descheduler.policies:
+        from vacate.descheduler.service import assign_policies
+
+        assign_policies(settings)
+    if topics:
+        await check_topics(settings.kafka, topics)
+    if _NEED_CLUSTERS.intersection(names):
+        await _check_credentials(clusters)
+
+
+async def serve(
+    settings: Settings, names: Sequence[str] = (), only_clusters: Sequence[str] = (), file: Path | None = None
+) -> None:
+    """A fault at the start ends it with one line. Once it runs, it outlasts any server's outage.
+
+    The settings follow `file`, if they came from one.
+    """
+    live = Live(settings, only_clusters)
+    if _NEED_CLUSTERS.intersection(names) and not live.clusters:
+        raise VacateError("no cluster in the configuration has a kubeconfig, a context or inCluster")
+    if "descheduler" in names and not settings.descheduler.policies:
+        raise VacateError("descheduler.policies: the configuration names no policy")
+    names = list(dict.fromkeys(names)) or [name for name in _SERVICES if name != "web" or settings.web]
+    reloader = Reloader(live, file, partial(_check, names, live))
+    if sys.platform != "win32":
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     async with Database(settings.postgres.url.get_secret_value(), service=True) as database:
         await check_schema(database)
-        # The page must be able to start, and say why nothing moves, while Kafka is down.
-        if set(names) != {"web"}:
-            async with watch_watermarks(settings.kafka, list(settings.kafka.topics)):
-                pass
-        if _NEED_CLUSTERS.intersection(names):
-            await _check_credentials(clusters)
-        jobs = {name: _SERVICES[name](settings, database, clusters) for name in dict.fromkeys(names)}
-        log.info("started", services=list(jobs))
-        await together(monitoring=run_monitoring(settings, list(jobs)), **jobs)
+        await _check(names, live, settings, at_start=True)
+        jobs = {name: _SERVICES[name](live, database) for name in names}
+        working = [name for name in names if _has_work(name, live)]
+        log.info("started", services=working)
+        await together(monitoring=run_monitoring(settings, working), reload=reloader.run(), **jobs)

@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 from uuid import uuid4
 
@@ -13,9 +12,8 @@ import msgspec
 from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
-from vacate.client.connecting import find_kafka
+from vacate.client.connecting import Config, find_kafka
 from vacate.client.tickets import Ticket, Tickets
-from vacate.config import Settings
 from vacate.domain.values import Override
 from vacate.errors import UnavailableError, VacateError
 from vacate.kafka.reader import read_topic
@@ -71,16 +69,20 @@ class Client:
 
     def __init__(
         self,
-        config: Settings | Path | str | None = None,
+        config: Config = None,
         *,
         bootstrap_servers: str | Sequence[str] | None = None,
         topic_prefix: str = "vacate.",
         requester: str | None = None,
         cluster: str | None = None,
+        grant: str | None = None,
         source: str = "/vacate/client",
         send_timeout: float = 60,
     ) -> None:
-        """Give `config` or `bootstrap_servers`. With neither, VACATE_CONFIG names the configuration."""
+        """Give `config` or `bootstrap_servers`. With neither, VACATE_CONFIG names the configuration.
+
+        With `grant`, or `kafka.useGrant` in the configuration, intents go to that grant's topic.
+        """
         self._kafka, settings = find_kafka(config, bootstrap_servers, topic_prefix)
         if cluster is None and settings and len(settings.clusters) == 1:
             cluster = settings.clusters[0].name
@@ -88,6 +90,7 @@ class Client:
             self._source = TypeAdapter[str](Token).validate_python(source)
         except ValidationError as error:
             raise VacateError(explain(error, "source")) from None
+        self._topic = self._kafka.topics.granted(grant) if grant else self._kafka.sends_to
         self._defaults = _given(cluster=cluster, requester=requester)
         self._send_timeout = send_timeout
         self._sender, self._tickets = Sender(self._kafka), Tickets(source)
@@ -169,7 +172,7 @@ class Client:
         if len(value) > MAX_MESSAGE_BYTES:
             raise InvalidIntentError(f"{len(value):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
         key = f"{intent.cluster}/{intent.requester}/{intent.name}"
-        return Outgoing(self._kafka.topics.intents, key.encode(), value)
+        return Outgoing(self._topic, key.encode(), value)
 
     async def _deliver(self, records: list[Outgoing]) -> None:
         """Trying again is safe, since a repeat has no effect."""

@@ -4,14 +4,12 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from hashlib import blake2b
-from pathlib import Path
 
 import structlog
 from pydantic import ValidationError
 
-from vacate.client.connecting import find_kafka
+from vacate.client.connecting import Config, find_kafka
 from vacate.client.responder_turn import Outbox, Pulse, Turn
-from vacate.config import Settings
 from vacate.errors import VacateError
 from vacate.kafka.group import Share
 from vacate.kafka.sender import Sender
@@ -34,7 +32,7 @@ class GiveUpError(Exception):
 async def respond(
     name: str,
     function: Function,
-    config: Settings | Path | str | None = None,
+    config: Config = None,
     *,
     bootstrap_servers: str | Sequence[str] | None = None,
     topic_prefix: str = "vacate.",

@@ -1,5 +1,6 @@
 """Reads YAML and JSON files."""
 
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,13 @@ def parse_documents(content: bytes, where: str) -> list[Any]:
         return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise VacateError(f"{where}{line}: not valid YAML: {error.problem}") from None
+        # What YAML takes for a tag may be a password that starts with `!`.
+        problem = re.sub(
+            r"(?s)(for the tag) '!(?!!).*",
+            r"\1; put quotes around a value that starts with !",
+            error.problem or "",
+        )
+        raise VacateError(f"{where}{line}: not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         raise VacateError(
             f"{where}: not UTF-8 or UTF-16 text: {error.reason} at byte {error.position}"
@@ -65,9 +72,13 @@ def parse_documents(content: bytes, where: str) -> list[Any]:
         raise VacateError(f"{where}: nested too deeply") from None
 
 
-def read_documents(path: Path) -> list[Any]:
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return parse_documents(file.read(MAX_FILE_BYTES + 1), str(path))
+            return file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise VacateError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_documents(path: Path) -> list[Any]:
+    return parse_documents(read_bytes(path), str(path))

@@ -3,23 +3,56 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
-from vacate.config.documents import parse_documents, read_documents
-from vacate.config.settings import Settings
+from vacate.config.documents import parse_documents, read_bytes
+from vacate.config.settings import Kafka, Settings
 from vacate.errors import VacateError
-from vacate.messages.fields import explain
+from vacate.messages.fields import Model, explain
 
 _PREFIX = "VACATE_"
+_Checked = TypeVar("_Checked", bound=Model)
 
 
-def load(path: Path | str | None = None, environment: Mapping[str, str] = os.environ) -> Settings:
-    """Read `path`, or else the file named by VACATE_CONFIG. Relative paths in it start from its folder."""
+def find(path: Path | str | None, environment: Mapping[str, str] = os.environ) -> Path | None:
+    """`path`, or else the file named by VACATE_CONFIG."""
     path = path or environment.get("VACATE_CONFIG")
-    documents = read_documents(Path(path)) if path else []
+    return Path(path) if path else None
+
+
+def load(
+    path: Path | str | None = None, environment: Mapping[str, str] = os.environ, content: bytes | None = None
+) -> Settings:
+    """Relative paths start from the file's folder. `content` is the file's, if it has been read already."""
+    path = find(path, environment)
+    return _checked(Settings, _gather(path, environment, content), path)
+
+
+class _KafkaAlone(Model):
+    kafka: Kafka
+
+
+def load_for_client(source: Path | str | Mapping[str, Any] | None) -> Settings | Kafka:
+    """A client needs only the `kafka` section. A mapping has the file's keys, and is taken as it is."""
+    path = Path("config") if isinstance(source, Mapping) else find(source)
+    values = source if isinstance(source, Mapping) else _gather(path, os.environ, None)
+    if values.keys() == {"kafka"}:
+        return _checked(_KafkaAlone, values, path).kafka
+    return _checked(Settings, values, path)
+
+
+def _checked(model: type[_Checked], values: Mapping[str, Any], path: Path | None) -> _Checked:
+    try:
+        return model.model_validate(values, context=(path or Path("x")).absolute().parent)
+    except ValidationError as error:
+        raise VacateError(f"{path or 'environment'}: {explain(error)}") from None
+
+
+def _gather(path: Path | None, environment: Mapping[str, str], content: bytes | None) -> dict[str, Any]:
+    documents = parse_documents(read_bytes(path) if content is None else content, str(path)) if path else []
     if len(documents) > 1 or not all(isinstance(document, dict) for document in documents):
         raise VacateError(f"{path}: must be one YAML document that maps keys to values")
     # A section whose entries are all commented out is no section.
@@ -32,13 +65,13 @@ def load(path: Path | str | None = None, environment: Mapping[str, str] = os.env
             _assign(values, keys, _value(name, environment[name]), name)
     if not values and not path:
         raise VacateError("no configuration: pass --config FILE or set VACATE_CONFIG")
-    try:
-        return Settings.model_validate(values, context=Path(path or "x").absolute().parent)
-    except ValidationError as error:
-        raise VacateError(f"{path or 'environment'}: {explain(error)}") from None
+    return values
 
 
 def _value(variable: str, text: str) -> Any:
+    if variable.upper().endswith(("PASSWORD", "TOKEN")):
+        # A secret may look like anything, and a Secret made from a file ends with its newline.
+        return text.rstrip("\r\n")
     text = text.strip()
     # Both ends count, since an IPv6 address also starts with a bracket.
     return parse_documents(os.fsencode(text), variable)[0] if text[:1] + text[-1:] in ("[]", "{}") else text

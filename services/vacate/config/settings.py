@@ -1,12 +1,14 @@
 """Every key of the configuration."""
 
-import os
+import re
 from collections import Counter
-from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
+from vacate.config.access import Grant, GrantName, RequesterPattern, Sasl, Tls, check_owners
+from vacate.config.descheduling import Descheduler
+from vacate.config.fields import File
 from vacate.config.limits import Attachment, Breaker, Budget, Count, Duration
 from vacate.domain import policy
 from vacate.errors import VacateError
@@ -14,10 +16,6 @@ from vacate.messages.fields import ClusterName, Model, Token
 from vacate.messages.records import Topics
 
 NATIVE_HEARTBEAT_DEADLINE = 20 * 60.0
-
-
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "") / os.path.expanduser(path)
 
 
 def _split(value: Any) -> Any:
@@ -32,22 +30,42 @@ def _address(text: str) -> str:
 
 
 def _postgres_url(url: SecretStr) -> SecretStr:
-    if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
-        raise ValueError("must start with postgresql://")
+    if not re.match(r"postgres(ql)?://|\s*\w+\s*=", url.get_secret_value()):
+        raise ValueError("must start with postgresql://, or be keyword=value pairs")
     return url
 
 
-File = Annotated[Path, AfterValidator(_beside_the_file)]
 Address = Annotated[str, AfterValidator(_address)]
 
 
 class Kafka(Model):
     bootstrap_servers: Annotated[list[Address], BeforeValidator(_split), Field(min_length=1)]
     topic_prefix: Annotated[str, Field(max_length=200, pattern=r"^[-A-Za-z0-9_.]*$")] = "vacate."
+    # A `tls` with nothing under it must not mean no TLS.
+    tls: Annotated[Tls | None, BeforeValidator(lambda section: {} if section is None else section)] = None
+    sasl: Sasl | None = None
+    grants: tuple[Grant, ...] = ()
+    reserved_requesters: tuple[RequesterPattern, ...] = ()
+    use_grant: GrantName | None = None
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if self.sasl and self.sasl.mechanism in ("PLAIN", "OAUTHBEARER"):
+            if not self.tls and not self.sasl.without_tls:
+                raise ValueError(
+                    f"{self.sasl.mechanism} sends its secret as it is: add tls, or set sasl.withoutTls"
+                )
+        check_owners(self.grants, self.reserved_requesters)
+        return self
 
     @property
     def topics(self) -> Topics:
-        return Topics.under(self.topic_prefix)
+        return Topics.under(self.topic_prefix, (grant.name for grant in self.grants))
+
+    @property
+    def sends_to(self) -> str:
+        """The topic for the intents of this configuration's clients."""
+        return self.topics.granted(self.use_grant) if self.use_grant else self.topics.intents
 
 
 class Postgres(Model):
@@ -73,9 +91,19 @@ class Cluster(Model):
         """Without any, its reconciler runs elsewhere. Falling back on kubectl's current context is unsafe."""
         return bool(self.kubeconfig or self.context or self.in_cluster)
 
+    @property
+    def connection(self) -> tuple[object, ...]:
+        """What its watches depend on."""
+        return self.kubeconfig, self.context, self.in_cluster, self.mode
+
 
 class Projector(Model):
     batch_size: Annotated[int, Field(ge=1, le=20_000)] = 2000
+
+
+class Monitoring(Model):
+    # Port 0 is any free one, so that several processes can share a machine and a file.
+    listen: Address = "127.0.0.1:0"
 
 
 class Web(Model):
@@ -97,6 +125,8 @@ class Settings(Model):
     breaker: Breaker = Field(default_factory=Breaker)
     being_moved_messages: tuple[Token, ...] = ("Eviction triggered evacuation", "Evacuation in progress")
     projector: Projector = Field(default_factory=Projector)
+    monitoring: Monitoring = Field(default_factory=Monitoring)
+    descheduler: Descheduler = Field(default_factory=Descheduler)
     web: Web | None = None
 
     @model_validator(mode="after")
@@ -105,6 +135,9 @@ class Settings(Model):
             for name, count in Counter(item.name for item in items).items():
                 if count > 1:
                     raise ValueError(f"{key}: the name {name!r} is used twice")
+        for grant in self.kafka.grants:
+            for name in sorted(set(grant.clusters) - {"*", *(cluster.name for cluster in self.clusters)}):
+                raise ValueError(f"kafka.grants: {grant.name} names the unknown cluster {name!r}")
         native = any(cluster.mode == "native" for cluster in self.clusters)
         if native and self.heartbeat_deadline < NATIVE_HEARTBEAT_DEADLINE:
             raise ValueError("heartbeatDeadline: the API of mode native allows nothing under 20m")
@@ -131,4 +164,6 @@ class Settings(Model):
             being_moved_messages=self.being_moved_messages,
             budgets=tuple(budget.value() for budget in self.budgets),
             responders=tuple(attachment.value() for attachment in self.responders),
+            grants={self.kafka.topics.granted(grant.name): grant.value() for grant in self.kafka.grants},
+            reserved_requesters=self.kafka.reserved_requesters,
         )

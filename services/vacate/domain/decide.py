@@ -23,7 +23,7 @@ def decide(fleet: Fleet, message: inputs.Message, now: datetime) -> Iterator[ev.
         case inputs.Control():
             yield (ev.Paused if message.paused else ev.Resumed)(message.pause, message.at)
         case inputs.Configure() if message.policy != fleet.policy:
-            yield ev.Configured(message.policy)
+            yield from intents.decide_policy(fleet, message.policy)
 
 
 def handle(fleet: Fleet, message: inputs.Message, now: datetime) -> list[ev.Event]:

@@ -97,6 +97,13 @@ class RequestExpired(RequestEvent, frozen=True):
     type = "dev.vacate.request.expired.v1"
 
 
+class RequestRevoked(RequestEvent, frozen=True):
+    """The configuration no longer allows it, which withdraws it."""
+
+    type = "dev.vacate.request.revoked.v1"
+    cause: str
+
+
 class RequestBlocked(RequestEvent, frozen=True):
     type = "dev.vacate.request.blocked.v1"
     blocker: Blocker

@@ -96,6 +96,14 @@ def _expired(fleet: Fleet, event: ev.RequestExpired, at: datetime) -> None:
     _request(fleet, event.request).intent = "Withdrawn"
 
 
+@_on(ev.RequestRevoked)
+def _revoked(fleet: Fleet, event: ev.RequestRevoked, at: datetime) -> None:
+    request = _request(fleet, event.request)
+    request.intent = "Withdrawn"
+    if request.finished_at is None:
+        request.message = event.cause
+
+
 @_on(ev.RequestBlocked)
 def _request_blocked(fleet: Fleet, event: ev.RequestBlocked, at: datetime) -> None:
     _request(fleet, event.request).blocker = event.blocker

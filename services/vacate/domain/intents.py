@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from vacate.domain import drains, lifecycle
+from vacate.domain import drains, grants, lifecycle
 from vacate.domain import events as ev
 from vacate.domain.fleet import Fleet
 from vacate.domain.inputs import Intent, ObjectSeen
 from vacate.domain.model import OBJECT_ORIGIN, Request, RequestKey
+from vacate.domain.policy import Policy
 from vacate.domain.values import Target
 
 STALE_AFTER = timedelta(hours=1)
@@ -27,7 +28,9 @@ def decide_intent(fleet: Fleet, intent: Intent, now: datetime) -> Iterator[ev.Ev
         yield from drains.release(fleet, request, intent.nodes)
         yield from lifecycle.settle(fleet, request)
     else:
-        if known and known.intent == "Deleted":
+        # A deleted request hears more only from those who could have withdrawn it.
+        is_theirs = known and (intent.may_withdraw_any or known.origin == intent.origin) and not intent.object
+        if known and known.intent == "Deleted" and is_theirs:
             request, intent = known, _as_deletion(intent)
         request_id = request.id if request else fleet.new_id()
         yield _accepted(intent, request_id, request.attempt if request else 0, now)
@@ -39,6 +42,19 @@ def withdraw(fleet: Fleet, request: Request) -> Iterator[ev.Event]:
         yield from lifecycle.withdraw_claim(fleet, eviction, request)
     yield from drains.release(fleet, request, [node.node for node in fleet.nodes_of(request)])
     yield from lifecycle.settle(fleet, request)
+
+
+def decide_policy(fleet: Fleet, policy: Policy) -> Iterator[ev.Event]:
+    """What a new policy does not allow is withdrawn with it.
+
+    That also stands in for any withdrawal left unread on a topic that has lost its grant.
+    """
+    before = fleet.policy
+    yield ev.Configured(policy)
+    for request in sorted(fleet.requests.values(), key=lambda request: request.created_position):
+        if fleet.stands(request) and (cause := grants.revocation(before, policy, request)):
+            yield ev.RequestRevoked(request.id, f"revoked: {cause}")
+            yield from withdraw(fleet, request)
 
 
 def object_key(cluster: str, seen: ObjectSeen) -> RequestKey:
@@ -103,8 +119,8 @@ def _refusal(fleet: Fleet, intent: Intent, known: Request | None, now: datetime)
     request = known if known and known.intent != "Deleted" else None
     if intent.cluster not in fleet.policy.clusters and not (withdraws and known):
         return f"data.cluster: unknown cluster {intent.cluster!r}"
-    if request and request.origin != intent.origin and not (withdraws and intent.may_withdraw_any):
-        return f"data.name: this request came from {request.origin}, and only that may change it"
+    if error := grants.refusal(fleet.policy, intent, request):
+        return error
     if withdraws:
         return None
     if intent.intent == "Released":

@@ -93,6 +93,6 @@ def settle(fleet: Fleet, request: Request, last: Eviction | None = None) -> Iter
         message = first + (f" (and {len(others)} more)" if others else "")
         yield ev.RequestFinished(*answering(request), "Failed", NO_RESPONDER, message, *counts)
     else:
-        why = "withdrawn" if request.withdrawn_on else "expired"
+        why = request.message or ("withdrawn" if request.withdrawn_on else "expired")
         message = "released before it was empty" if request.wanted else why
         yield ev.RequestFinished(*answering(request), "Canceled", NO_REQUESTERS, message, *counts)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from vacate.domain.values import Blocker, Pod, Responder, Value
+from vacate.domain.values import Blocker, Override, Pod, Responder, Value
 from vacate.placement.selectors import Selector
 
 Mode = Literal["crd", "native", "none"]
@@ -91,6 +91,17 @@ class Breaker(Value, frozen=True):
     after_seconds: float
 
 
+class Grant(Value, frozen=True):
+    """What the writers of one topic may ask for."""
+
+    requesters: tuple[str, ...]
+    clusters: tuple[str, ...]
+    namespaces: tuple[str, ...]
+    override: tuple[Override, ...] = ()
+    drains: bool = False
+    deadlines: bool = False
+
+
 class Policy(Value, frozen=True):
     """The fields with no default are always logged, so that the log shows what was in force."""
 
@@ -104,6 +115,9 @@ class Policy(Value, frozen=True):
     being_moved_messages: tuple[str, ...]
     budgets: tuple[Budget, ...] = ()
     responders: tuple[Attachment, ...] = ()
+    # By topic.
+    grants: dict[str, Grant] = {}  # noqa: RUF012
+    reserved_requesters: tuple[str, ...] = ()
 
     def cluster_labels(self, cluster: str) -> Mapping[str, str]:
         return self.clusters[cluster].labels if cluster in self.clusters else {}

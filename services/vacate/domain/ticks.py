@@ -94,9 +94,7 @@ def _review_cluster(fleet: Fleet, cluster: Cluster) -> None:
 
 def _review_request(fleet: Fleet, request: Request) -> Iterator[ev.Event]:
     agenda, terms = fleet.agenda, request.terms
-    # A finished drain still holds its cordons, so it can still expire.
-    stands = request.wanted or (request.intent == "Eviction" and any(n.held for n in fleet.nodes_of(request)))
-    if not stands:
+    if not fleet.stands(request):
         agenda.let_sleep(request)
         return
     if terms.deadline and request.wanted and not request.deadline_missed:

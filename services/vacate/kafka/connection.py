@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from vacate.config.settings import Kafka
 from vacate.errors import UnavailableError
+from vacate.kafka.security import security_options, why_refused
 
 TIMEOUT_SECONDS = 10
 
@@ -19,6 +20,7 @@ def client_options(settings: Kafka) -> dict[str, Any]:
         "bootstrap_servers": list(settings.bootstrap_servers),
         "client_id": "vacate",
         "request_timeout_ms": TIMEOUT_SECONDS * 1000,
+        **security_options(settings),
     }
 
 
@@ -29,6 +31,8 @@ async def translated(settings: Kafka, seconds: float | None = TIMEOUT_SECONDS) -
             yield
     except (KafkaError, OSError) as error:
         cause = "no answer" if isinstance(error, TimeoutError | KafkaConnectionError) else str(error)
+        if isinstance(error, KafkaConnectionError) and "Unable to bootstrap" in str(error):
+            cause = await why_refused(settings)
         raise UnavailableError(
             f"cannot use Kafka at {','.join(settings.bootstrap_servers)}: {cause}"
         ) from None

@@ -1,4 +1,4 @@
-"""Creates vacate's topics."""
+"""Creates and checks vacate's topics."""
 
 import asyncio
 
@@ -7,10 +7,15 @@ from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from vacate.config.settings import Kafka
 from vacate.errors import VacateError
-from vacate.kafka.connection import client_options, stop, translated
+from vacate.kafka.connection import assign_paused, client_options, open_consumer, stop, translated
 
 # Workers of a responder share these. Every other topic has one partition, for one order.
 ASSIGNMENT_PARTITIONS = 12
+
+
+async def check_topics(settings: Kafka, topics: list[str]) -> None:
+    async with open_consumer(settings) as consumer, translated(settings):
+        await assign_paused(consumer, topics)
 
 
 async def create_topics(settings: Kafka) -> list[str]:

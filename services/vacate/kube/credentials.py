@@ -1,6 +1,7 @@
 """Finds a cluster's address and credentials, and keeps its token fresh."""
 
 import asyncio
+from datetime import UTC, datetime
 from typing import Any
 
 import aiohttp
@@ -11,7 +12,8 @@ from kubernetes_asyncio.config import load_incluster_config, load_kube_config
 from vacate.config.settings import Cluster
 from vacate.errors import UnavailableError, VacateError
 
-_REFRESH_SECONDS = 30
+_REFRESH_SECONDS = 30.0
+_PLUGIN_SECONDS = 30
 
 
 class Transport:
@@ -24,26 +26,46 @@ class Transport:
         self.host: str = str(configuration.host).rstrip("/")
         self.options: dict[str, Any] = {"proxy": rest.proxy, "server_hostname": rest.server_hostname}
         self.headers: dict[str, str] = {}
-        self.refreshed_at = -float("inf")
+        self._due_at = -float("inf")
 
     @property
     def is_due(self) -> bool:
-        return asyncio.get_running_loop().time() - self.refreshed_at > _REFRESH_SECONDS
+        return asyncio.get_running_loop().time() > self._due_at
 
     async def refresh(self) -> None:
-        # The library runs an exec plugin once, and again only if it is asked to load again.
-        if self._loader and self.headers:
-            try:
-                await self._loader.load_and_set(self._configuration)
-            except Exception as error:
+        try:
+            if self.headers:
+                await self._load_again()
+        except Exception as error:
+            # An identity provider's outage need not be ours while the token lasts.
+            if not 0 < self._seconds_left() < float("inf"):
                 raise UnavailableError(f"cannot renew the credentials: {_first_line(error)}") from None
         settings = await self._configuration.auth_settings()
         self.headers = {"User-Agent": "vacate", "Accept": "application/json", "Accept-Encoding": "identity"}
-        self.headers |= {entry["key"]: entry["value"] for entry in settings.values() if entry["value"]}
-        self.refreshed_at = asyncio.get_running_loop().time()
+        # A token file that a person saved ends with a newline.
+        self.headers |= {
+            entry["key"]: entry["value"].strip() for entry in settings.values() if entry["value"]
+        }
+        # Waiting for a 401 would cost the watches, which go with the session.
+        pause = min(_REFRESH_SECONDS, max(self._seconds_left() / 2, 1))
+        self._due_at = asyncio.get_running_loop().time() + pause
+
+    async def _load_again(self) -> None:
+        """The library runs an exec plugin, and reads a token file, only when it is asked to load."""
+        if self._loader is None:
+            load_incluster_config(self._configuration, try_refresh_token=False)
+            return
+        async with asyncio.timeout(_PLUGIN_SECONDS):
+            await self._loader.load_and_set(self._configuration)
+
+    def _seconds_left(self) -> float:
+        expiry: datetime | None = getattr(self._loader, "exec_plugin_expiry", None)
+        return (expiry - datetime.now(UTC)).total_seconds() if expiry else float("inf")
 
 
 def _first_line(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return f"its exec plugin did not finish in {_PLUGIN_SECONDS} s"
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
@@ -57,12 +79,14 @@ async def open_transport(cluster: Cluster) -> Transport:
     configuration, loader = Configuration(), None
     try:
         if cluster.in_cluster:
-            load_incluster_config(configuration)
+            load_incluster_config(configuration, try_refresh_token=False)
         else:
             path = str(cluster.kubeconfig) if cluster.kubeconfig else None
-            loader = await load_kube_config(path, cluster.context, configuration, persist_config=False)
+            async with asyncio.timeout(_PLUGIN_SECONDS):
+                loader = await load_kube_config(path, cluster.context, configuration, persist_config=False)
         return Transport(configuration, loader)
     except Exception as error:
         # A plugin that asks an identity provider can fail for a while; a wrong file stays wrong.
-        kind = UnavailableError if str(error).startswith("exec:") else VacateError
+        passing = isinstance(error, TimeoutError) or str(error).startswith("exec:")
+        kind = UnavailableError if passing else VacateError
         raise kind(f"cluster {cluster.name}: cannot load its credentials: {_first_line(error)}") from None

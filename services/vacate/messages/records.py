@@ -1,6 +1,7 @@
 """Kafka records and topics, free of any client library."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,25 +10,36 @@ Headers = Sequence[tuple[str, bytes | None]]
 STRUCTURED: Headers = [("content-type", b"application/cloudevents+json")]
 
 
-class Topics(NamedTuple):
+@dataclass(frozen=True)
+class Topics:
     intents: str
     progress: str
     observations: str
     events: str
     assignments: str
+    grants: tuple[str, ...] = ()
+
+    def granted(self, grant: str) -> str:
+        return f"{self.intents}.{grant}"
 
     @property
     def requests(self) -> list[str]:
         """The topics that carry intents."""
-        return [self.intents]
+        return [self.intents, *map(self.granted, self.grants)]
 
     @property
     def inputs(self) -> list[str]:
         return [*self.requests, self.progress, self.observations]
 
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.inputs, self.events, self.assignments])
+
     @classmethod
-    def under(cls, prefix: str) -> "Topics":
-        return cls(*(f"{prefix}{name}" for name in cls._fields))
+    def under(cls, prefix: str, grants: Iterable[str] = ()) -> "Topics":
+        intents, progress, observations, events, assignments = (
+            prefix + name for name in ("intents", "progress", "observations", "events", "assignments")
+        )
+        return cls(intents, progress, observations, events, assignments, tuple(grants))
 
 
 class Incoming(NamedTuple):

@@ -3,12 +3,14 @@
 import asyncio
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 import structlog
 
-from vacate.config import Settings
+from vacate.config.live import Live
 from vacate.errors import VacateError
 from vacate.kafka.sender import Sender
+from vacate.kafka.topics import check_topics
 from vacate.kafka.watermarks import watch_watermarks
 from vacate.projector.term import Term
 from vacate.store import leases
@@ -21,24 +23,40 @@ _STANDBY_SECONDS = 0.25
 
 
 class Projector:
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self._settings, self._database = settings, database
+    def __init__(self, live: Live, database: Database) -> None:
+        self._live, self._database = live, database
         self.term: Term | None = None
 
     async def run(self) -> None:
         await persist("the projector", self._serve)
 
     async def _serve(self) -> None:
-        kafka = self._settings.kafka
-        async with Sender(kafka) as sender, watch_watermarks(kafka, kafka.topics.inputs) as high_watermarks:
+        kafka = self._live.settings.kafka
+        # One that cannot read the topics must not take the lease from a standby that can.
+        await check_topics(kafka, kafka.topics.inputs)
+        async with Sender(kafka) as sender:
             await sender.connect()
             epoch = await self._stand_by()
             try:
-                self.term = await Term.begin(self._settings, self._database, epoch)
-                await self.term.run(sender, high_watermarks)
+                await self._live.follow(self._terms, partial(self._run_term, epoch, sender))
             finally:
                 term, self.term = self.term, None
                 await self._resign(epoch, term)
+
+    def _terms(self) -> object:
+        return self._live.settings.policy(), self._live.settings.projector
+
+    async def _run_term(self, epoch: datetime, sender: Sender) -> None:
+        """A reload starts another under the same lease, which a standby with the old file so cannot take."""
+        settings = self._live.settings
+        if ended := self.term:
+            async with self._database.transaction() as session:
+                await leases.fence(session, epoch)
+                await ended.save_published(session)
+            self.term = ended = None
+        async with watch_watermarks(settings.kafka, settings.kafka.topics.inputs) as high_watermarks:
+            self.term = await Term.begin(settings, self._database, epoch)
+            await self.term.run(sender, high_watermarks)
 
     async def _stand_by(self) -> datetime:
         announced = False

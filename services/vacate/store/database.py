@@ -1,10 +1,10 @@
 """Connections to Postgres. Its errors are translated here, once."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import asyncpg
 from sqlalchemy.exc import DBAPIError
@@ -12,6 +12,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from vacate.errors import UnavailableError, VacateError
+from vacate.store import conninfo
 
 CHANNEL = "vacate"
 # A table can grow a thousandfold between two ANALYZEs, under a cached plan that scans it.
@@ -48,22 +49,30 @@ class Session:
 class Database:
     def __init__(self, url: str, *, service: bool = False) -> None:
         """A `service` runs only indexed statements, and gives up on one that gets no answer."""
-        self._url, self._service = url, service
-        # Only what follows the last @ is sure to hold no password.
-        self.address = (
-            urlsplit("//" + url.partition("://")[2].rpartition("@")[2]).netloc or "the default host"
-        )
+        self._info, self._service = conninfo.parse(url), service
+        self.address = self._info.address
         self._engine = create_async_engine("postgresql+asyncpg://", async_creator=self._open, pool_size=8)
         self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._snapshot = self._engine.execution_options(isolation_level="REPEATABLE READ")
 
     async def _open(self) -> "asyncpg.Connection[Any]":
-        settings = {"application_name": "vacate", "TimeZone": "UTC"} | (
-            _INDEXED_PLANS if self._service else {}
+        # asyncpg has one timeout for all hosts, so a silent first one would hide the rest.
+        *others, last = self._info.urls
+        for url in others:
+            with suppress(OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched):
+                return await self._open_at(url)
+        return await self._open_at(last)
+
+    async def _open_at(self, url: str) -> "asyncpg.Connection[Any]":
+        settings = (
+            self._info.server_settings | {"TimeZone": "UTC"} | (_INDEXED_PLANS if self._service else {})
         )
         try:
             return await asyncpg.connect(
-                self._url, timeout=5, command_timeout=30 if self._service else None, server_settings=settings
+                url,
+                timeout=self._info.timeout or math.inf,
+                command_timeout=30 if self._service else None,
+                server_settings=settings,
             )
         except ValueError as error:
             reason = error if isinstance(error, asyncpg.ClientConfigurationError) else "it cannot be parsed"
@@ -79,6 +88,7 @@ class Database:
             OSError,
             asyncpg.PostgresError,
             asyncpg.InterfaceError,
+            asyncpg.TargetServerAttributeNotMatched,
         ) as error:
             cause = (
                 (error.orig and error.orig.__cause__) or error.orig

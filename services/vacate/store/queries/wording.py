@@ -122,6 +122,8 @@ def _request_event(event: ev.Event) -> str | None:
             return _joined(": ", f"finished as {event.state}, {gone}", event.message)
         case ev.RequestExpired():
             return "expired, which withdraws it"
+        case ev.RequestRevoked():
+            return event.cause
         case ev.RequestResolved():
             return "its whole target is known"
         case ev.DeadlineMissed():
