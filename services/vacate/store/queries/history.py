@@ -94,8 +94,8 @@ def _moment(entry: Entry, request: str | None, requester: str | None, pod: str |
     about = f"pod {pod}" if pod else f"request {request}"
     if isinstance(event, ev.NodeEvent | ev.NodeChanged):
         about = f"node {event.node}"
+    text = wording.event_text(event, f"request {request} of {requester}")
     return Moment(
-        *(entry.position, entry.time, entry.type, about),
-        wording.event_text(event, f"request {request} of {requester}"),
+        *(entry.position, entry.time, entry.type, about, text),
         *(entry.request_id, entry.eviction_id, entry.cause_source, entry.cause_id, json.decode(entry.data)),
     )
