@@ -76,11 +76,17 @@ async def test_a_drain_stands_until_released_is_amended_by_a_rerun_and_can_be_do
     code, out, err = await vacate.cli("drain", node, "--force", "--exec", "echo no power; exit 3")
     assert code == 1 and "Amended" in out and f"{node} | no power" in out
     assert f"exited with 3 for {node}, which stays cordoned" in err
-    assert (await vacate.cli("release", node, "--wait"))[0] == 0
-    assert await cordoned(cluster, pool) == []
 
+    # The release is still unread when the drain is asked for again.
+    await vacate.stop()
+    code, out, _ = await vacate.cli("release", node)
+    assert code == 0 and "Queued" in out
     await cluster.pod(ns, "later", node=node)
-    code, out, _ = await vacate.cli("drain", node, "--force", "-o", "json")
+    again = await vacate.spawn("drain", node, "--force", "-o", "json")
+    await eventually(lambda: "behind or not running" in again.log.read_text())
+    await vacate.start()
+    code, text = await again.wait(), again.log.read_text()
+    out = text[text.index("{") :]
     (result,) = json.loads(out)["requests"]
     assert (code, result["evicted"], result["nodes"][0]["state"]) == (0, 1, "SafeToPowerOff")
     assert await cluster.list("pods", ns) == []
@@ -112,7 +118,8 @@ async def test_clusters_are_chosen_by_label_and_only_safe_nodes_count_and_d14(
     second = await vacate.spawn(*everywhere, f"pool={pool}")
     await eventually(lambda: f"cluster-2 {node}: Empty: Volume" in second.log.read_text())
     assert await cordoned(cluster, pool) == []
-    assert (await vacate.cli("release", node, "--cluster", "cluster-2"))[0] == 0
+    assert (await vacate.cli("release", node, "--cluster", "cluster-2", "--wait"))[0] == 0
+    assert await cordoned(other_cluster, pool) == []
     assert await second.wait() == 1
     verdict = second.log.read_text().splitlines()[-1]
     assert (

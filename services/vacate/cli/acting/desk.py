@@ -27,6 +27,7 @@ from vacate.store.drains import Health, Outlook
 # A projector that runs answers well within the first, unless it has a backlog.
 _PROMPT_SECONDS, _SLOW_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.1
+_CATCH_UP_SECONDS = 3.0
 
 
 @dataclass
@@ -78,6 +79,16 @@ class Desk:
     async def health(self) -> Health:
         async with self.database.connect() as session:
             return await drains.read_health(session, {errand.intent.cluster for errand in self.errands})
+
+    async def has_read_everything(self) -> bool:
+        """Whether the projector has read all that was sent before now. It is given a moment to."""
+        health = first = await self.health()
+        while not (health.caught_up_at and health.caught_up_at >= first.now):
+            if not health.projector_runs or (health.now - first.now).total_seconds() > _CATCH_UP_SECONDS:
+                return False
+            await asyncio.sleep(_POLL_SECONDS)
+            health = await self.health()
+        return True
 
     async def submit(self, errands: list[Errand], wait: bool) -> None:
         """Send, and hear each answer. Unless `wait`, what no projector answers is left queued."""

@@ -1,10 +1,12 @@
 """Starts a drain or picks it up, follows it, and judges whether its nodes are safe."""
 
+import asyncio
 from contextlib import AsyncExitStack
 
 from vacate.cli.acting import asking, wording
 from vacate.cli.acting.desk import Desk, Errand, key_of
 from vacate.cli.acting.executing import Executor
+from vacate.cli.acting.screen import Line
 from vacate.domain.model import DrainedNode, Request
 from vacate.errors import VacateError
 from vacate.messages.intents import IntentData
@@ -16,8 +18,18 @@ def _stands(request: Request, nodes: list[DrainedNode]) -> bool:
     return request.wanted or (request.intent == "Eviction" and any(node.held for node in nodes))
 
 
-async def _errands(desk: Desk, intents: list[IntentData]) -> list[Errand]:
-    known, outlook = await desk.named([key_of(intent) for intent in intents])
+async def _errands(desk: Desk, intents: list[IntentData], wait: bool) -> list[Errand]:
+    keys = [key_of(intent) for intent in intents]
+    known, outlook = await desk.named(keys)
+    if any(_stands(request, outlook.nodes[request.id]) for request in known.values()):
+        # If its release is still waiting in Kafka, picking it up would call a node safe that is back in use.
+        while not await desk.has_read_everything():
+            why = "the projector is behind or not running, so it is not known whether the drain still stands"
+            if not wait:
+                raise VacateError(f"{why}; nothing was sent")
+            desk.screen.show([Line("vacate", why, style="red")])
+            await asyncio.sleep(0.5)
+        known, outlook = await desk.named(keys)
     standing = [request for request in known.values() if _stands(request, outlook.nodes[request.id])]
     began = min((request.created_at for request in standing), default=None)
 
@@ -91,7 +103,7 @@ async def drain(desk: Desk, intents: list[IntentData], wait: bool, command: str 
             # If Kafka is away, that is better learnt before a command has run than at its release.
             await desk.client()
             stack.push_async_callback(executor.finish)
-        await desk.submit(await _errands(desk, intents), wait)
+        await desk.submit(await _errands(desk, intents, wait), wait)
         if not wait:
             return desk.conclude(await asking.look_briefly(desk) + _no_node_matches(desk))
         if not executor and (target := asking.target_of(intents[0]).nodes) and target.max_nodes:

@@ -1,12 +1,9 @@
 """What a drain would do to each pod of one cluster, judged by the reconciler's rules."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
-
-from msgspec import json
 
 from vacate.cli.acting.asking import target_of
 from vacate.cli.acting.desk import key_of
@@ -20,9 +17,10 @@ from vacate.errors import VacateError
 from vacate.kube.api import ClusterApi
 from vacate.kube.mirror import Mirror
 from vacate.kube.records import PodRecord
+from vacate.kube.snapshots import paths_of, read_lists, snapshot_of
 from vacate.messages.intents import IntentData
 from vacate.placement.plan import PLAN_KINDS, Fit, plan_replacements
-from vacate.placement.snapshot import LIST_PATHS, Snapshot
+from vacate.placement.snapshot import Snapshot
 from vacate.reconciler import allowances, facts
 from vacate.reconciler.drainer import is_drained
 from vacate.reconciler.seen import Seen
@@ -49,24 +47,15 @@ async def look_at(cluster: Cluster) -> tuple[Seen, Snapshot]:
         raise VacateError(
             f"a plan reads {cluster.name} itself, and the configuration has no kubeconfig for it"
         )
-    kinds = {LIST_PATHS[kind]: f"{kind.__name__}List" for kind in PLAN_KINDS}
-    documents = []
     async with ClusterApi(cluster) as api:
         seen = Seen(api, cluster.mode)
         needed: list[Mirror[Any]] = [seen.pods, seen.nodes, seen.budgets, seen.runtime_classes]
         mirrors = {mirror.resource.path(): mirror for mirror in (*needed, *seen.workloads.values())}
-
-        async def read(path: str) -> None:
-            async for page in api.pages(path):
-                if path in kinds:
-                    documents.append(json.encode({"kind": kinds[path], "items": page.items}))
-                for item in page.items or () if path in mirrors else ():
-                    mirrors[path].take(item)
-
-        for error in await asyncio.gather(*map(read, {*kinds, *mirrors}), return_exceptions=True):
-            if error:
-                raise VacateError(f"{cluster.name}: {error}") if isinstance(error, VacateError) else error
-    return seen, Snapshot.from_json(*documents)
+        lists = await read_lists(api, {*paths_of(PLAN_KINDS), *mirrors})
+    for path, mirror in mirrors.items():
+        for item in lists[path]:
+            mirror.offer(None, bytes(item))
+    return seen, snapshot_of(lists)
 
 
 class Forecaster:

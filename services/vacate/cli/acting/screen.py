@@ -69,4 +69,11 @@ class Screen:
 
 
 def _drawn(lines: Sequence[Line]) -> Text:
-    return Text("\n").join(Text("  " * line.depth + str(line), line.style) for line in lines)
+    rows, above = [], None
+    for line in lines:
+        text = (
+            str(line).removeprefix(f"{line.subject}: ") if line.depth and line.subject == above else str(line)
+        )
+        rows.append(Text("  " * line.depth + text, line.style))
+        above = line.subject
+    return Text("\n").join(rows)

@@ -10,18 +10,8 @@ from vacate.errors import UnavailableError, VacateError
 from vacate.store import drains
 from vacate.text import counted
 
-_CATCH_UP_SECONDS = 3.0
-
-
-async def _has_read_everything(desk: Desk) -> bool:
-    """Whether the projector has read all that was sent before now. It is given a moment to."""
-    health = first = await desk.health()
-    while not (health.caught_up_at and health.caught_up_at >= first.now):
-        if not health.projector_runs or (health.now - first.now).total_seconds() > _CATCH_UP_SECONDS:
-            return False
-        await asyncio.sleep(0.1)
-        health = await desk.health()
-    return True
+# A withdrawal must not wait long for a database that it can do without.
+_CHECK_SECONDS = 6.0
 
 
 async def _unknown(desk: Desk, key: RequestKey) -> str:
@@ -38,14 +28,18 @@ async def _unknown(desk: Desk, key: RequestKey) -> str:
 
 
 async def _existing(desk: Desk, keys: list[RequestKey]) -> tuple[list[RequestKey], dict[RequestKey, Request]]:
-    known, _ = await desk.named(keys)
+    async def look() -> dict[RequestKey, Request]:
+        # Attempt 0 is only the memory of an earlier withdrawal.
+        return {key: request for key, request in (await desk.named(keys))[0].items() if request.attempt}
+
+    known = await look()
     if len(known) == len(keys):
         return keys, known
-    if not await _has_read_everything(desk):
+    if not await desk.has_read_everything():
         # The intent that it takes back may still be waiting in Kafka.
         desk.screen.say("No such request is on record yet, so check the name's spelling.", warning=True)
         return keys, known
-    known, _ = await desk.named(keys)
+    known = await look()
     return [key for key in keys if key in known], known
 
 
@@ -53,10 +47,11 @@ async def withdraw(desk: Desk, keys: list[RequestKey], delete: bool, wait: bool)
     intents = {key: about(key, "Deleted" if delete else "Withdrawn") for key in keys}
     existing, known, has_store = keys, dict[RequestKey, Request](), True
     try:
-        existing, known = await _existing(desk, keys)
-    except UnavailableError as error:
-        has_store = False
-        desk.screen.say(f"The name cannot be checked, and is withdrawn as given: {error}", warning=True)
+        async with asyncio.timeout(_CHECK_SECONDS):
+            existing, known = await _existing(desk, keys)
+    except (UnavailableError, TimeoutError) as error:
+        has_store, cause = False, str(error) or "Postgres does not answer"
+        desk.screen.say(f"The name cannot be checked, and is withdrawn as given: {cause}", warning=True)
     action = "deleted" if delete else "withdrew"
     await desk.submit([Errand(intents[key], action, [intents[key]]) for key in existing], wait)
 

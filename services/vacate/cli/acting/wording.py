@@ -80,7 +80,7 @@ def request_lines(request: Request, outlook: Outlook, with_cluster: bool) -> Ite
     in_drain, subject = bool(request.target and request.target.nodes), prefix + request.name
     counts = []
     if nodes:
-        done = sum(node.state in ("SafeToPowerOff", "Released", "Gone") for node in nodes)
+        done = sum(node.emptied and node.state != "Empty" for node in nodes)
         counts.append(f"{done:,} of {counted(len(nodes), 'node')} done")
     if request.pods and not (request.target and request.target.pod):
         counts.append(f"{request.evicted:,} of {counted(request.pods, 'pod')} gone")
