@@ -54,7 +54,7 @@ async def look_at(cluster: Cluster) -> tuple[Seen, Snapshot]:
         lists = await read_lists(api, {*paths_of(PLAN_KINDS), *mirrors})
     for path, mirror in mirrors.items():
         for item in lists[path]:
-            mirror.offer(None, bytes(item))
+            mirror.take(item)
     return seen, snapshot_of(lists)
 
 
