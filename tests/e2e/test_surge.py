@@ -7,6 +7,7 @@ import pytest
 from tests.support.cluster import is_ready, unique
 from tests.support.responding import Responder, turn_of, turn_says, until_workers
 from tests.support.waiting import eventually
+from vacate.cli.services import serve
 
 SURGE, GATE = "vacate.dev/surge", "acme.io/gate"
 AUTOSCALERS = "autoscaling/v2/horizontalpodautoscalers"
@@ -88,13 +89,24 @@ async def vacate(install):
     return installation
 
 
-async def test_d1_a_drain_moves_lone_replicas_with_no_downtime_and_within_max_surge(vacate, shop, cluster):
+@pytest.fixture
+async def another_surge(install):
+    tasks = []
+    yield lambda of, *clusters: tasks.append(asyncio.create_task(serve(of.settings, ["surge"], clusters)))
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+
+
+async def test_d1_a_drain_moves_lone_replicas_with_no_downtime_and_within_max_surge(
+    vacate, shop, cluster, another_surge
+):
     strategy = {"strategy": {"rollingUpdate": {"maxSurge": 2}}}
     (cart,), web = await asyncio.gather(
         shop.deploy("cart", startup=0.5, spec={"minReadySeconds": 1}), shop.deploy("web", 3, spec=strategy)
     )
     spare = (await cluster.node(labels=shop.pool))["metadata"]["name"]
-    await vacate.spawn("run", "surge")
+    another_surge(vacate)
     await until_workers(vacate, 2)
     async with shop.watching("cart", at_least=1, at_most=2), shop.watching("web", at_least=3, at_most=5):
         await vacate.intent("drain", target={"nodes": {"names": [shop.node]}})
@@ -173,11 +185,14 @@ async def test_an_autoscaler_at_its_maximum_keeps_the_surge_and_gets_its_bounds_
     assert (after["spec"], after["metadata"].get("labels")) == (before["spec"], None)
 
 
-async def test_a_crash_is_mended_by_its_own_installation_and_cluster_alone(install, vacate, shop):
+async def test_a_crash_is_mended_by_its_own_installation_and_cluster_alone(
+    install, vacate, shop, another_surge
+):
     crashing = await install(start=False)
     crashing.configure(clusters=[crashing.cluster_entry(), crashing.cluster_entry("cluster-2")])
     process = await crashing.spawn("run", "surge", "--cluster", "cluster-1")
-    await crashing.spawn("run", "surge", "--cluster", "cluster-2")
+    another_surge(crashing, "cluster-2")
+    await until_workers(crashing, 2)
     await crashing.start()
     strategy = {"strategy": {"rollingUpdate": {"maxSurge": 2}}}
     theirs, ours = await shop.deploy("cart", 2, then=GATE, spec=strategy)
