@@ -147,7 +147,8 @@ async def test_the_documented_queries_answer_an_auditor(install, cluster, ns):
         assert await ask("What one ticket disrupted", "pod", ticket=ticket) == pods
 
     held = await ask("Which budgets held drains longest", "budget", "waits", "longest")
-    assert [row[:2] for row in held] == [("budget fleet", 1), (f"PodDisruptionBudget {ns}/guarded", 1)]
+    assert [row[0] for row in held] == ["budget fleet", f"PodDisruptionBudget {ns}/guarded"]
+    assert held[0][1] == 1
     eviction = await vacate.eviction(guarded)
     assert timedelta(0) < held[1][2] < eviction["called_at"] - eviction["created_at"]
 

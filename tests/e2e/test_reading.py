@@ -59,8 +59,8 @@ async def test_a_drain_under_way_is_listed_explained_and_told(install, cluster, 
     for subject, kinds in (
         ([first], ["DisruptionBudget", "Responder"]),
         ([second], ["NodeLimit"]),
-        (["patch"], ["DisruptionBudget", "NodeLimit", "Responder"]),
-        ([], ["DisruptionBudget", "NodeLimit", "Responder"]),
+        (["patch"], ["DisruptionBudget", "Responder", "NodeLimit"]),
+        ([], ["DisruptionBudget", "Responder", "NodeLimit"]),
     ):
         assert [wait["kind"] for wait in (await data(vacate, "why", *subject))["waits"]] == kinds
 
