@@ -42,8 +42,9 @@ async def _projector(store: Reading, gauges: Gauges) -> None:
     lag = (store.now - store.caught_up_at).total_seconds() if store.caught_up_at else float("inf")
     gauges.add("vacate_projector_running", "Whether any projector holds the lease.", "", {(): running})
     gauges.add("vacate_projector_lag_seconds", "Since every input was last read to its end.", "", {(): lag})
-    unpublished = await health.unpublished(store)
-    gauges.add("vacate_unpublished_events", "Events logged and not yet in Kafka.", "", {(): unpublished})
+    published = await health.published(store)
+    gauges.add("vacate_log_position", "The log's last event.", "", {(): store.position})
+    gauges.add("vacate_published_position", "The last event that has reached Kafka.", "", {(): published})
 
 
 async def _clusters(store: Reading, gauges: Gauges) -> None:

@@ -27,9 +27,9 @@ async def waiting(reading: Reading, source: rows.Source) -> list[Waiting]:
     return [Waiting(*row) for row in found]
 
 
-async def unpublished(reading: Reading) -> int:
-    """How many events of the log have yet to reach Kafka."""
-    return int(await reading.session.value("SELECT position - published FROM vacate.progress"))
+async def published(reading: Reading) -> int:
+    """The position up to which the log has reached Kafka."""
+    return int(await reading.session.value("SELECT published FROM vacate.progress"))
 
 
 async def identities(reading: Reading) -> dict[str, str]:
