@@ -1,6 +1,7 @@
 """Time and memory of `vacate deschedule` as a whole process, at two sizes or on a given snapshot.
 
-python -m benchmarks.descheduler [--snapshot FILE --policy FILE [--now TIME]]
+python -m benchmarks descheduler
+python -m benchmarks.descheduler --snapshot FILE --policy FILE [--now TIME]
 """
 
 import argparse
@@ -10,17 +11,24 @@ import os
 import random
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import Bench, Figure
 from tests.placement import builders as build
 
 MOST_SECONDS, MOST_MEGABYTES, MOST_GROWTH = 4, 500, 15
-COMMAND = [sys.executable, "-c", "from vacate.cli.main import main; main()", "deschedule", "-o", "json"]
+# The process reports its own peak, since the one that its parent is told starts from the parent's size.
+PROGRAM = """
+import atexit, sys
+peak = lambda: open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]
+atexit.register(lambda: print(peak(), file=sys.stderr))
+from vacate.cli.main import main
+main()
+"""
 POLICY = """\
 apiVersion: descheduler/v1alpha2
 kind: DeschedulerPolicy
@@ -85,74 +93,61 @@ class Run:
     chosen: int
 
 
-def measure(label: str, snapshot: Path, policy: Path, now: str, repeats: int) -> Run:
-    arguments = [*COMMAND, "--snapshot", str(snapshot), "--policy", str(policy), "--now", now]
-    best = min((_run_once(arguments) for _ in range(repeats)), key=lambda run: run.seconds)
-    print(
-        f"{label}: {best.seconds:.2f} s, {best.cpu_seconds:.2f} s of CPU, {best.megabytes:.0f} MB, "
-        f"{best.chosen} pods chosen (best of {repeats})"
-    )
-    return best
+def measure(snapshot: Path, policy: Path, now: str) -> Run:
+    """The quicker of two runs."""
+    options = ["-o", "json", "--snapshot", str(snapshot), "--policy", str(policy), "--now", now]
+    runs = []
+    for _ in range(2):
+        started, cpu_before = time.perf_counter(), _children_cpu_seconds()
+        result = subprocess.run([sys.executable, "-c", PROGRAM, "deschedule", *options], capture_output=True)
+        seconds, cpu = time.perf_counter() - started, _children_cpu_seconds() - cpu_before
+        if result.returncode:
+            sys.exit(result.stderr.decode())
+        megabytes = int(result.stderr.split()[-1]) / 1024
+        runs.append(Run(seconds, cpu, megabytes, len(json.loads(result.stdout)["pods"])))
+    return min(runs, key=lambda run: run.seconds)
 
 
-def _run_once(arguments: list[str]) -> Run:
-    with tempfile.TemporaryFile() as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(arguments, stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            sys.exit(f"vacate deschedule ended with {process.returncode}")
-        output.seek(0)
-        chosen = len(json.load(output)["pods"])
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return Run(seconds, usage.ru_utime + usage.ru_stime, peak_bytes / 1e6, chosen)
+def _children_cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
 
 
-def _write_cluster(path: Path, nodes: int, pods: int) -> None:
-    # Streamed, because a child's peak memory starts from that of this process.
-    with gzip.open(path, "wt", compresslevel=1) as file:
+def _figures_of(label: str, run: Run) -> list[Figure]:
+    quick, small = run.seconds < MOST_SECONDS, run.megabytes < MOST_MEGABYTES
+    return [
+        Figure(f"{label}, {run.chosen:,} chosen", run.seconds, "s", aim=f"under {MOST_SECONDS} s", met=quick),
+        Figure(f"{label}, CPU", run.cpu_seconds, "s"),
+        Figure(f"{label}, memory", run.megabytes, "MB", aim=f"under {MOST_MEGABYTES} MB", met=small),
+    ]
+
+
+def _measure_generated(directory: Path, nodes: int, pods: int) -> Run:
+    snapshot, policy = directory / "cluster.json.gz", directory / "policy.yaml"
+    policy.write_text(POLICY)
+    with gzip.open(snapshot, "wt", compresslevel=1) as file:
         file.write('{"kind": "List", "items": [')
         for index, item in enumerate(generate(nodes, pods, seed=1)):
             file.write("," * bool(index) + json.dumps(item))
         file.write("]}")
+    return measure(snapshot, policy, build.NOW.isoformat())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--snapshot", type=Path)
-    parser.add_argument("--policy", type=Path)
-    parser.add_argument("--now", default=build.NOW.isoformat())
-    parser.add_argument("--repeats", type=int, default=2)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as directory:
-        policy = options.policy or Path(directory, "policy.yaml")
-        if not options.policy:
-            policy.write_text(POLICY)
-        if options.snapshot:
-            runs = [measure(str(options.snapshot), options.snapshot, policy, options.now, options.repeats)]
-        else:
-            runs = []
-            for nodes, pods in ((600, 10_000), (6_000, 100_000)):
-                snapshot = Path(directory, "cluster.json.gz")
-                _write_cluster(snapshot, nodes, pods)
-                runs.append(
-                    measure(f"{nodes} nodes, {pods} pods", snapshot, policy, options.now, options.repeats)
-                )
-    first, last = runs[0], runs[-1]
-    targets = {
-        f"under {MOST_SECONDS} s": first.seconds < MOST_SECONDS,
-        f"under {MOST_MEGABYTES} MB": first.megabytes < MOST_MEGABYTES,
-    }
-    if last is not first:
-        growth, cpu_growth = last.seconds / first.seconds, last.cpu_seconds / first.cpu_seconds
-        print(f"ten times the size: {growth:.1f} times as long, {cpu_growth:.1f} times the CPU")
-        targets[f"at most {MOST_GROWTH} times as long"] = growth <= MOST_GROWTH
-    for target, met in targets.items():
-        print(f"{'met' if met else 'MISSED'}: {target}")
-    sys.exit(not all(targets.values()))
+async def figures(bench: Bench) -> list[Figure]:
+    nodes, pods = max(2, int(600 * bench.scale)), max(2, int(10_000 * bench.scale))
+    first, large = (_measure_generated(bench.directory, nodes * n, pods * n) for n in (1, 10))
+    aim, met = f"at most {MOST_GROWTH} times as long", large.seconds <= MOST_GROWTH * first.seconds
+    return [
+        *_figures_of(f"one cycle on {nodes:,} nodes and {pods:,} pods", first),
+        Figure("ten times the size", large.seconds, "s", first.seconds, "the first size", aim, met),
+        Figure("ten times the size, CPU", large.cpu_seconds, "s", first.cpu_seconds, "the first size"),
+        Figure("ten times the size, memory", large.megabytes, "MB"),
+    ]
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--snapshot", type=Path, required=True)
+    parser.add_argument("--policy", type=Path, required=True)
+    parser.add_argument("--now", default=build.NOW.isoformat())
+    given = parser.parse_args()
+    print(*_figures_of("one cycle", measure(given.snapshot, given.policy, given.now)), sep="\n")

@@ -3,57 +3,93 @@
 import json
 from dataclasses import asdict
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vacate.cli import flags
+from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, printable
 from vacate.errors import VacateError
 
 if TYPE_CHECKING:
     from vacate.descheduler.engine import Cycle
 
 
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 def deschedule(
     policy: Annotated[Path, typer.Option(help="A DeschedulerPolicy, bare or in its ConfigMap.")],
-    snapshot: Annotated[Path, typer.Option(help="A v1 List in JSON, plain or gzipped. Nothing is evicted.")],
+    cluster: flags.Cluster = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Until the policy's requests have ended.")] = False,
+    timeout: flags.Timeout = "0",
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="What its requests go by. Default: from the file."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Read the cluster, and evict nothing.")] = False,
+    snapshot: Annotated[
+        Path | None, typer.Option(help="A v1 List in JSON, plain or gzipped. Nothing is evicted.")
+    ] = None,
     now: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="The time to judge ages by, such as 2027-01-02T09:00:00Z."),
+        typer.Option(metavar="TIME", help="The time of the snapshot, such as 2027-01-02T09:00:00Z."),
     ] = None,
     why: Annotated[
-        str | None, typer.Option(metavar="NAMESPACE/POD", help="Say what each plugin made of this pod.")
+        str | None,
+        typer.Option(metavar="NAMESPACE/POD", help="Say what each plugin makes of this pod. Evicts nothing."),
     ] = None,
-    output: Annotated[Output, typer.Option("--output", "-o", help="The format of the result.")] = Output.TEXT,
+    output: OutputOption = Output.TEXT,
+    config: ConfigOption = None,
 ) -> None:
     """Run a descheduler policy for one cycle, and say which pods it chooses and why."""
     from vacate.descheduler.engine import run_cycle
     from vacate.descheduler.loading import load_policy, load_snapshot
 
+    only_looks = dry_run or snapshot is not None or why is not None
+    if wait and only_looks:
+        raise VacateError("--wait has nothing to wait for with --dry-run, --snapshot or --why")
+    if snapshot and cluster:
+        raise VacateError("give --snapshot or --cluster, not both")
+    if now is not None and not snapshot:
+        raise VacateError("--now goes only with --snapshot")
     moment = _parse_time(now) if now is not None else datetime.now(UTC)
     loaded = load_policy(policy)
     for warning in loaded.warnings:
-        typer.echo(f"warning: {_printable(warning)}", err=True)
-    report(run_cycle(loaded, load_snapshot(snapshot), moment, why=why), output)
+        typer.echo(f"warning: {printable(warning)}", err=True)
+    if snapshot:
+        report(run_cycle(loaded, load_snapshot(snapshot), moment, why=why), output)
+        return
+
+    from vacate.cli.acting.descheduling import LiveCommand, policy_name
+
+    settings = load_settings(config)
+    target = flags.choose_clusters(settings, None if cluster is None else [cluster])[0]
+    command = LiveCommand(settings, config, output, target, policy_name(settings, policy, name), loaded)
+    if only_looks:
+        command.look(why, timeout)
+    else:
+        command.act(wait, timeout)
 
 
 def report(cycle: "Cycle", output: Output) -> None:
     """Print a cycle's result, then fail if a plugin could not run."""
     if output is Output.JSON:
-        result: dict[str, object] = {
-            "pods": [asdict(choice) for choice in cycle.chosen],
-            "problems": cycle.problems,
-        }
-        if cycle.why:
-            result["why"] = [asdict(verdict) for verdict in cycle.why]
-        typer.echo(json.dumps(result, indent=2))
-    elif cycle.why:
+        typer.echo(json.dumps(as_json(cycle), indent=2))
+    else:
+        print_choices(cycle)
+    if cycle.problems:
+        raise VacateError("; ".join(cycle.problems))
+
+
+def as_json(cycle: "Cycle") -> dict[str, object]:
+    result: dict[str, object] = {
+        "pods": [asdict(choice) for choice in cycle.chosen],
+        "problems": cycle.problems,
+    }
+    return result | {"why": [asdict(verdict) for verdict in cycle.why]} if cycle.why else result
+
+
+def print_choices(cycle: "Cycle") -> None:
+    if cycle.why:
         _print_table(
             ("PROFILE", "PLUGIN", "VERDICT"),
             [(v.profile or "-", v.plugin or "-", v.reason) for v in cycle.why],
@@ -63,8 +99,6 @@ def report(cycle: "Cycle", output: Output) -> None:
         _print_table(("POD", "NODE", "PROFILE", "PLUGIN", "REASON"), list(rows))
     else:
         typer.echo("No pod was chosen. --why NAMESPACE/POD explains one.")
-    if cycle.problems:
-        raise VacateError("; ".join(cycle.problems))
 
 
 def _parse_time(text: str) -> datetime:
@@ -78,10 +112,6 @@ def _parse_time(text: str) -> datetime:
 
 
 def _print_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
-    cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     typer.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache, cached_property
 
+from vacate.errors import VacateError
 from vacate.placement.capacity import pod_requests
 from vacate.placement.layout import Layout
 from vacate.placement.nodes import NodeSet, union
@@ -17,12 +18,16 @@ from vacate.placement.snapshot import Snapshot
 
 class Cluster(Layout):
     def __init__(
-        self, snapshot: Snapshot, now: datetime, node_selector: Selector, query_results: Mapping[str, bytes]
+        self,
+        snapshot: Snapshot,
+        now: datetime,
+        node_selector: Selector,
+        query_results: Mapping[str, bytes | VacateError],
     ) -> None:
         super().__init__(snapshot)
         self.now = now
         self.query_results = query_results
-        """Prometheus' answer to each query, as the JSON body of `/api/v1/query`."""
+        """Prometheus' answer to each query, as the JSON body of `/api/v1/query`, or why there is none."""
         self.ready = self.nodes.named(name for name, node in snapshot.nodes.items() if _is_ready(node))
         self.in_scope = self.ready & self.nodes.selected(node_selector)
         self.pods_by_node: dict[str, list[Pod]] = {

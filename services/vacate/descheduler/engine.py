@@ -30,6 +30,8 @@ class Cycle:
     """Open evictions that a plugin still wants, or whose pod is already terminating."""
     no_longer_matching: list[OpenEviction]
     """Open evictions to withdraw. One whose pod is gone is in neither list."""
+    confirmed: dict[str, Choice]
+    """By UID, why each pod that has an open eviction and is not terminating is still wanted."""
     problems: list[str]
     """Plugins that could not run, such as for lack of metrics. The others did."""
     why: list[Verdict]
@@ -40,15 +42,17 @@ def run_cycle(
     snapshot: Snapshot,
     now: datetime,
     *,
-    query_results: Mapping[str, bytes] | None = None,
+    query_results: Mapping[str, bytes | VacateError] | None = None,
     open_evictions: Collection[OpenEviction] = (),
     cooling_down: Collection[str] = frozenset(),
+    spared: Mapping[str, str] | None = None,
     why: str | None = None,
 ) -> Cycle:
     """Choose pods from a snapshot that holds `policy.needs`.
 
-    `query_results` has Prometheus' response body for each query. `cooling_down` has values of
-    `Choice.workload` from which no further pod is chosen. `why` is the `namespace/name` of a pod to explain.
+    `query_results` has Prometheus' response body for each query, or why there is none. `cooling_down` has
+    values of `Choice.workload` from which no further pod is chosen. `spared` says, by UID, why a pod must not
+    be chosen. `why` is the `namespace/name` of a pod to explain.
     """
     if why is not None and why not in snapshot.pods:
         raise VacateError(f"there is no pod {why!r}: name one as NAMESPACE/POD")
@@ -64,7 +68,7 @@ def run_cycle(
         and pod.metadata.uid == eviction.uid
     }
     ledger = Ledger(policy.limits, open_evictions, open_pods.values(), cooling_down)
-    problems, verdicts = _take_turns(policy, cluster, ledger, asked_about)
+    problems, verdicts = _take_turns(policy, cluster, ledger, spared or {}, asked_about)
     wanted = {eviction: pod.is_terminating or pod in ledger.matched for eviction, pod in open_pods.items()}
     if asked_about and (obstacle := _out_of_reach(asked_about, cluster)):
         verdicts = [Verdict(None, None, obstacle)]
@@ -72,19 +76,24 @@ def run_cycle(
         chosen=[choice for pod, choice in ledger.matched.items() if pod not in ledger.open_pods],
         still_matching=[eviction for eviction in wanted if wanted[eviction]],
         no_longer_matching=[eviction for eviction in wanted if not wanted[eviction]],
+        confirmed={
+            choice.uid: choice
+            for pod, choice in ledger.matched.items()
+            if pod in ledger.open_pods and not pod.is_terminating
+        },
         problems=problems,
         why=(verdicts or [Verdict(None, None, "the policy enables no strategy")]) if asked_about else [],
     )
 
 
 def _take_turns(
-    policy: Policy, cluster: Cluster, ledger: Ledger, asked_about: Pod | None
+    policy: Policy, cluster: Cluster, ledger: Ledger, spared: Mapping[str, str], asked_about: Pod | None
 ) -> tuple[list[str], list[Verdict]]:
     problems: list[str] = []
     verdicts: list[Verdict] = []
     if _has_too_few_nodes(cluster):
         return problems, verdicts
-    gates = [Gate(profile.filters, profile.pre_eviction_filters) for profile in policy.profiles]
+    gates = [Gate(profile.filters, profile.pre_eviction_filters, spared) for profile in policy.profiles]
     for point in (Deschedule, Balance):
         for profile, gate in zip(policy.profiles, gates, strict=True):
             for name, strategy in profile.strategies.items():

@@ -5,7 +5,7 @@ register theirs in the entry point group `vacate.descheduler.plugins`, under the
 """
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -80,12 +80,14 @@ class Gate:
 
     filters: Sequence[Evictor]
     pre_eviction_filters: Sequence[Evictor]
+    spared: Mapping[str, str]
     _filtered: dict[Pod, str | None] = field(default_factory=dict)
     _prefiltered: dict[Pod, str | None] = field(default_factory=dict)
 
     def filter(self, pod: Pod, cluster: Cluster) -> str | None:
         if pod not in self._filtered:
-            self._filtered[pod] = _first(plugin.filter(pod, cluster) for plugin in self.filters)
+            objections = (plugin.filter(pod, cluster) for plugin in self.filters)
+            self._filtered[pod] = _first(objections) or self.spared.get(pod.metadata.uid)
         return self._filtered[pod]
 
     def pre_eviction_filter(self, pod: Pod, cluster: Cluster) -> str | None:
@@ -128,11 +130,11 @@ class Turn:
                     yield pod
 
     def passes_filter(self, pod: Pod) -> bool:
-        return self._is_underway(pod) or self.accepts(pod, self._gate.filter(pod, self.cluster))
+        return self._ledger.is_underway(pod) or self.accepts(pod, self._gate.filter(pod, self.cluster))
 
     def is_evictable(self, pod: Pod) -> bool:
         """Whether the pod passes both `filter` and `preEvictionFilter`."""
-        return self._is_underway(pod) or (
+        return self._ledger.is_underway(pod) or (
             self.passes_filter(pod) and self.accepts(pod, self._gate.pre_eviction_filter(pod, self.cluster))
         )
 
@@ -173,7 +175,3 @@ class Turn:
     def explain_node(self, node: str, text: str) -> None:
         if self._asked_about and self._asked_about.spec.node_name == node:
             self.explain(self._asked_about, text)
-
-    def _is_underway(self, pod: Pod) -> bool:
-        # A pod that is terminating at our request must keep its place, or another would be chosen for it.
-        return pod.is_terminating and pod in self._ledger.open_pods

@@ -68,6 +68,10 @@ class Ledger:
     def is_leaving(self, pod: Pod) -> bool:
         return pod in self.matched or pod in self.open_pods
 
+    def is_underway(self, pod: Pod) -> bool:
+        """A pod that is terminating at our request must keep its place, or another would be chosen for it."""
+        return pod.is_terminating and pod in self.open_pods
+
     def enter(self, pod: Pod, profile: str, plugin: str, reason: str) -> str | None:
         """Record the choice, or say why it cannot be made. A pod counts against the limits once."""
         workload, node = workload_of(pod), pod.spec.node_name

@@ -1,10 +1,12 @@
 """A checked policy that is ready to run, and the settings that the versions of the file share."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from vacate.descheduler.framework import Evictor, Needs, Plugin, Strategy
 from vacate.descheduler.ledger import Limits
@@ -13,10 +15,12 @@ from vacate.placement.objects import Namespace, Node, RuntimeClass
 from vacate.placement.pods import Pod
 from vacate.placement.selectors import Selector
 
+_OBJECT_NAME = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"
+
 
 class SecretReference(Section):
-    namespace: str = Field(min_length=1)
-    name: str = Field(min_length=1)
+    namespace: str = Field(min_length=1, pattern=_OBJECT_NAME)
+    name: str = Field(min_length=1, pattern=_OBJECT_NAME)
 
 
 class AuthToken(Section):
@@ -25,8 +29,17 @@ class AuthToken(Section):
 
 
 class Prometheus(Section):
-    url: str = Field(pattern=r"^https?://")
+    url: str
     auth_token: AuthToken | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _is_an_address(cls, url: str) -> str:
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+                return url
+        raise ValueError("must be an address such as https://prometheus.example:9090")
 
 
 class MetricsProvider(Section):

@@ -68,8 +68,10 @@ class _Response(msgspec.Struct):
 def queried_usage(cluster: Cluster, query: str) -> Usage:
     if query not in cluster.query_results:
         raise VacateError("it needs the result of a Prometheus query, which a snapshot does not hold")
+    if isinstance(body := cluster.query_results[query], VacateError):
+        raise body
     percent = {}
-    for sample in _samples(cluster.query_results[query]):
+    for sample in _samples(body):
         node, share = sample.metric.get("instance"), sample.value[1]
         if node is None:
             raise VacateError("a sample from Prometheus has no `instance` label to name its node")

@@ -57,7 +57,7 @@ class MetricsCollector(Section):
 
 class Settings(CommonSettings):
     profiles: list[ProfileSettings] = Field(default_factory=list)
-    grace_period_seconds: Count | None = None
+    grace_period_seconds: Count | None = Field(default=None, lt=2**31)
     eviction_failure_event_notification: bool = False
     metrics_collector: MetricsCollector = Field(default_factory=MetricsCollector)
     metrics_providers: list[MetricsProvider] = Field(default_factory=list)
