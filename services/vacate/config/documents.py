@@ -1,7 +1,9 @@
 """Reads YAML and JSON files."""
 
+import json
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from vacate.errors import VacateError
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
 _KEPT_TAGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:merge")
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 class _Loader(yaml.CSafeLoader):
@@ -49,17 +52,30 @@ def _check_depth(content: bytes) -> None:
             raise RecursionError
 
 
+def _as_yaml(content: bytes) -> bytes:
+    """JSON is YAML, except that it escapes an emoji in two halves and may hold what YAML takes for a break."""
+    with suppress(ValueError):
+        json.loads(content)
+        return _JSON_STRING.sub(_requoted, content.decode(json.detect_encoding(content))).encode()
+    return content
+
+
+def _requoted(string: re.Match[str]) -> str:
+    return '"' + json.loads(string[0]).encode("unicode_escape").decode().replace('"', r"\"") + '"'
+
+
 def parse_documents(content: bytes, where: str) -> list[Any]:
     if len(content) > MAX_FILE_BYTES:
         raise VacateError(f"{where}: over the limit of {MAX_FILE_BYTES // 2**20} MiB")
     try:
+        content = _as_yaml(content)
         _check_depth(content)
         return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         # What YAML takes for a tag may be a password that starts with `!`.
         problem = re.sub(
-            r"(?s)(for the tag) '!(?!!).*",
+            r"(?s)(for the tag) .*",
             r"\1; put quotes around a value that starts with !",
             error.problem or "",
         )

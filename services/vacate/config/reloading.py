@@ -1,6 +1,7 @@
 """Follows the configuration file of a running process."""
 
 import asyncio
+import math
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -57,7 +58,8 @@ class Reloader:
         """`check` raises if the services could not run on the settings."""
         self._live, self._path, self._check = live, path, check
         self._asked, self._nudged = False, asyncio.Event()
-        self._taken: bytes | None = None
+        self._tried: bytes | None = None
+        self._try_again_at = math.inf
         self._complaint = ""
 
     def ask(self) -> None:
@@ -69,14 +71,14 @@ class Reloader:
 
     async def run(self) -> None:
         while self._path:
-            pause = _POLL_SECONDS
             try:
                 await self._look(self._path)
             except VacateError as error:
                 # The cure may lie outside the file: a topic or a kubeconfig that has yet to be made.
-                self._taken, pause = None, _RETRY_SECONDS
+                self._try_again_at = asyncio.get_running_loop().time() + _RETRY_SECONDS
+                self._asked = False
                 self._complain(str(error))
-            await wait_for_event(self._nudged, pause)
+            await wait_for_event(self._nudged, _POLL_SECONDS)
 
     def _complain(self, cause: str) -> None:
         if cause != self._complaint:
@@ -86,7 +88,8 @@ class Reloader:
     async def _look(self, path: Path) -> None:
         # By content, since a ConfigMap's update swaps a link further up the path.
         content = read_bytes(path)
-        if content == self._taken and not self._asked:
+        is_due = self._asked or asyncio.get_running_loop().time() > self._try_again_at
+        if content == self._tried and not is_due:
             return
         # Half a file can be valid, and lack its budgets.
         await asyncio.sleep(_QUIET_SECONDS)
@@ -94,16 +97,16 @@ class Reloader:
             raise VacateError(f"{path} is still open for writing")
         if read_bytes(path) != content:
             return
+        self._tried = content
         settings, stuck = reloadable(self._live.settings, load(path, content=content))
         changed = [to_camel(key) for key, value in settings if getattr(self._live.settings, key) != value]
         # With the connections in the environment, an empty file is valid.
         if changed and not content.strip():
             raise VacateError(f"{path} is empty")
-        if changed or self._asked:
+        if changed or self._asked or self._complaint:
             await self._check(settings)
             self._live.replace(settings)
-        if changed or self._asked or self._complaint:
             log.info("reloaded the configuration", changed=changed)
         if stuck:
             log.warning("these keys keep their old values until a restart", keys=stuck)
-        self._taken, self._asked, self._complaint = content, False, ""
+        self._try_again_at, self._asked, self._complaint = math.inf, False, ""

@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from vacate.config.settings import Kafka
 from vacate.errors import UnavailableError
-from vacate.kafka.security import security_options, why_refused
+from vacate.kafka.security import follow_files, security_options, why_refused
 
 TIMEOUT_SECONDS = 10
 
@@ -31,8 +31,11 @@ async def translated(settings: Kafka, seconds: float | None = TIMEOUT_SECONDS) -
             yield
     except (KafkaError, OSError) as error:
         cause = "no answer" if isinstance(error, TimeoutError | KafkaConnectionError) else str(error)
-        if isinstance(error, KafkaConnectionError) and "Unable to bootstrap" in str(error):
-            cause = await why_refused(settings)
+        # aiokafka does not notice a refused token, so that can look like any other failure.
+        if "Unable to bootstrap" in str(error) or (
+            settings.sasl and settings.sasl.mechanism == "OAUTHBEARER"
+        ):
+            cause = await why_refused(settings) or cause
         raise UnavailableError(
             f"cannot use Kafka at {','.join(settings.bootstrap_servers)}: {cause}"
         ) from None
@@ -53,11 +56,13 @@ async def open_consumer(settings: Kafka, **options: Any) -> AsyncIterator[AIOKaf
     # Without `none`, offsets lost to retention would be skipped in silence.
     defaults = {"enable_auto_commit": False, "isolation_level": "read_committed", "auto_offset_reset": "none"}
     consumer = AIOKafkaConsumer(**client_options(settings) | defaults | options)
+    following = asyncio.create_task(follow_files(settings, consumer._client), name="following secrets")
     try:
         async with translated(settings):
             await consumer.start()
         yield consumer
     finally:
+        following.cancel()
         await stop(consumer.stop)
 
 
@@ -81,4 +86,6 @@ async def assign_paused(consumer: AIOKafkaConsumer, topics: list[str]) -> list[T
 
 class MissingTopicError(UnavailableError):
     def __init__(self, topic: str) -> None:
-        super().__init__(f"the Kafka topic {topic} does not exist: run `vacate migrate`")
+        super().__init__(
+            f"the Kafka topic {topic} does not exist: run `vacate migrate`, or else add an ACL for it"
+        )

@@ -1,10 +1,12 @@
 """TLS and SASL as aiokafka takes them. Files are read for each new client, so they can be rotated."""
 
+import asyncio
 import ssl
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from aiokafka import AIOKafkaClient
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import create_conn, get_ip_port_afi
 from aiokafka.errors import (
@@ -13,6 +15,7 @@ from aiokafka.errors import (
     SaslAuthenticationFailed,
     UnsupportedSaslMechanismError,
 )
+from aiokafka.protocol.metadata import MetadataRequest
 from pydantic import SecretStr
 
 from vacate.config.access import Sasl, Tls
@@ -20,6 +23,7 @@ from vacate.config.settings import Kafka
 from vacate.errors import UnavailableError
 
 _PROBE_MS = 2000
+_REREAD_SECONDS = 30.0
 
 
 class CredentialsError(UnavailableError):
@@ -42,6 +46,16 @@ def security_options(settings: Kafka) -> dict[str, Any]:
             "sasl_plain_password": _secret(sasl.password, sasl.password_file, "sasl.passwordFile"),
         }
     return options
+
+
+async def follow_files(settings: Kafka, client: AIOKafkaClient) -> None:
+    """A consumer reconnects by itself and raises nothing, so it would try an outdated secret for ever."""
+    while settings.tls or settings.sasl:
+        await asyncio.sleep(_REREAD_SECONDS)
+        with suppress(CredentialsError):
+            options = await asyncio.to_thread(security_options, settings)
+            client._ssl_context = options.get("ssl_context")
+            client._sasl_plain_password = options.get("sasl_plain_password")
 
 
 def _secret(value: SecretStr | None, file: Path | None, key: str) -> str:
@@ -92,17 +106,23 @@ def _context(tls: Tls) -> ssl.SSLContext:
     return context
 
 
-async def why_refused(settings: Kafka) -> str:
+async def why_refused(settings: Kafka) -> str | None:
     """aiokafka only logs why it could not bootstrap, so this connects once more to learn it."""
     options = security_options(settings)
     for server in settings.bootstrap_servers:
         host, port, _ = get_ip_port_afi(server)
         try:
-            (await create_conn(host, port, request_timeout_ms=_PROBE_MS, **options)).close()
+            with closing(
+                await create_conn(host, port, request_timeout_ms=_PROBE_MS, **options)
+            ) as connection:
+                # Short of a login, the broker answers with nothing.
+                if (await connection.send(MetadataRequest([]))).brokers:
+                    return None
+                raise SaslAuthenticationFailed
         except (KafkaError, OSError) as error:
             if cause := _explain(settings, error):
                 return cause
-    return "no answer"
+    return None
 
 
 def _explain(settings: Kafka, error: Exception) -> str | None:
@@ -116,7 +136,8 @@ def _explain(settings: Kafka, error: Exception) -> str | None:
         case UnsupportedSaslMechanismError() if sasl:
             return f"it does not offer {sasl.mechanism}: check kafka.sasl.mechanism"
         case ssl.SSLError() | ConnectionResetError() | KafkaConnectionError():
-            wants = "TLS or SASL" if not settings.tls else "no TLS, or a client certificate that it trusts"
+            wants = "a client certificate that it trusts" if settings.tls else "TLS"
+            wants += "" if sasl else " or SASL"
             return f"it closed the connection; it may be stopping, or want {wants}"
         case KafkaError() if sasl:
             return f"it refused SASL ({type(error).__name__}): check kafka.sasl"

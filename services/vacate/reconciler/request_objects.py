@@ -106,7 +106,8 @@ class RequestObjects:
         evictions = self._site.wanted.evictions_of[request.id]
         blocker = next((e.blocker for e in evictions if e.finished_at is None), request.blocker)
         message = (request.message or "") if request.finished_at else statuses.waiting_for(blocker)
-        if request.state == "Canceled" and found.intent == "Eviction" and not found.deleting:
+        withdrawn = request.state == "Canceled" and request.withdrawn_on
+        if withdrawn and found.intent == "Eviction" and not found.deleting:
             again = "make it anew" if request.intent == "Deleted" else "set it to Withdrawn and back"
             message = f"{request.intent.lower()} through Kafka; to ask again, {again}"
         return await self._write(found, request.state, request.outcome or "", message)
