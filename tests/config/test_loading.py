@@ -1,8 +1,10 @@
+import json
 from datetime import time
 
 import pytest
 
 from vacate.config import load
+from vacate.config.documents import parse_documents
 from vacate.domain.policy import Budget, Rate, Window
 from vacate.errors import VacateError
 
@@ -57,6 +59,14 @@ def test_a_file_loads_the_same_however_it_was_saved(loaded, form):
     assert loaded(SAVED[form]) == loaded(FULL)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("escaped", [True, False])
+def test_any_text_in_json_is_read_as_it_was_written(escaped, encoding):
+    texts = {"🚚": ["é 🚚", r"\ud83d\ude9a", '\\"\n\t/', "a \x7f\x85\u2028 b"]}
+    content = json.dumps(texts | {"n": 1}, ensure_ascii=escaped, indent="\t").encode(encoding)
+    assert parse_documents(content, "file") == [texts | {"n": "1"}]
+
+
 def budget(text):
     return f"{BASE}budgets: [{{name: b, {text}}}]"
 
@@ -71,6 +81,7 @@ BAD = {
     "line 3: not valid YAML": BASE + "\tclusters: []",
     "line 3: not valid YAML: 'kafka' is given twice": BASE + BASE,
     "line 3: not valid YAML: could not determine a constructor": BASE + "maxOpenRequests: !!int many",
+    "line 2: not valid YAML: found invalid Unicode": '{"a":\n"\\ud83d"}',
     "nested too deeply": "- " * 200_000,
     "not UTF-8": FULL.encode("latin-1"),
     "over the limit of 16 MiB": " " * (16 * 2**20 + 1),

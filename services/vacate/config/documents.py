@@ -53,7 +53,7 @@ def _check_depth(content: bytes) -> None:
 
 
 def _as_yaml(content: bytes) -> bytes:
-    """JSON is YAML, except that it escapes an emoji in two halves and may hold what YAML takes for a break."""
+    """JSON is YAML but for its strings, which escape an emoji in halves and may hold YAML's line breaks."""
     with suppress(ValueError):
         json.loads(content)
         return _JSON_STRING.sub(_requoted, content.decode(json.detect_encoding(content))).encode()
