@@ -11,8 +11,6 @@ from aiohttp import web
 from tests.support.waiting import eventually
 from vacate.sandbox import tools
 
-PINS = ("prometheus==2.34.0",)
-
 
 def _listener():
     return socket.create_server(("127.0.0.1", 0))
@@ -21,7 +19,7 @@ def _listener():
 @asynccontextmanager
 async def prometheus(directory, pressure, token):
     """Gives the URL, and a function that waits for a scrape. `pressure` is each node's `node_pressure`."""
-    program = await asyncio.to_thread(tools._conda, "prometheus", PINS, print) / "bin/prometheus"
+    program = await asyncio.to_thread(tools.fetch_program, "prometheus", tools.PROMETHEUS)
     ours = _listener()
     with _listener() as reserved:
         address, own_address = (f"127.0.0.1:{one.getsockname()[1]}" for one in (reserved, ours))

@@ -58,6 +58,12 @@ def test_these_are_no_loop(moves):
     assert cooling(moves) == {}
 
 
+@pytest.mark.parametrize(("plugin", "loops"), [("PodLifeTime", False), ("RemoveDuplicates", True)])
+def test_an_hourly_restart_by_age_is_no_loop_however_long_the_period(plugin, loops):
+    moves = [move(60 * n, "db-0@n1", "db-0@n1", plugin) for n in range(3)]
+    assert bool(find_cool_downs(moves, 3, 6 * HOUR, at(130))) is loops
+
+
 def test_a_cool_down_ends_and_the_tries_start_over():
     assert cooling(BOUNCING, 70) and not cooling(BOUNCING, 71)
     again = [move(72, "d@n1", "e@n1"), move(77, "e@n1", "f@n1"), move(82, "f@n1", "g@n1")]

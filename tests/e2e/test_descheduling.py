@@ -12,6 +12,7 @@ import yaml
 
 from tests.descheduler.policies import document, profile
 from tests.descheduler.prometheus import prometheus
+from tests.support import chart
 from tests.support.cluster import ApiError, is_ready, unique
 from tests.support.waiting import eventually
 from vacate.descheduler.intents import REQUESTER
@@ -154,6 +155,21 @@ async def test_open_requests_count_and_follow_whether_their_pods_match(install, 
     assert await states() == [("a", "Eviction", 2)]
 
 
+async def test_a_waiting_command_withdraws_what_stops_matching_behind_a_pdb(
+    install, cluster, ns, nodes, write
+):
+    vacate = await install(descheduler={"interval": "200ms"})
+    await cluster.deployment(ns, "web", labels={"move": "yes"}, node_selector={"pool": ns})
+    await cluster.pdb(ns, "web")
+    (pod,) = await cluster.list("pods", ns)
+    command = await vacate.spawn("deschedule", "--policy", write(MARKED), "--wait")
+    await eventually(lambda: f"PodDisruptionBudget {ns}/web" in command.log.read_text())
+    await mark(cluster, ns, pod["metadata"]["name"], "no")
+    assert await asyncio.wait_for(command.wait(), 30) == 0
+    assert "Canceled: withdrawn" in command.log.read_text()
+    await vacate.eviction(pod, state="Canceled", called_at=None)
+
+
 async def test_a_pod_that_vacate_does_not_take_gives_way_to_the_next(vacate, cluster, ns, nodes, write):
     await cluster.daemonset(ns, "agent", node_selector={"kubernetes.io/hostname": nodes[0]})
     await cluster.pod(ns, "later", nodes[0], annotations=EVICT)
@@ -273,6 +289,9 @@ async def test_utilization_comes_from_the_metrics_api_and_from_prometheus(
     vacate, cluster, ns, nodes, write, tmp_path
 ):
     token, secret = unique("token"), {"namespace": ns, "name": "prometheus"}
+    for found in chart.render(chart.ALL_ACCESS | {"descheduler": {"tokenSecrets": [secret]}}):
+        if found["kind"] in ("Role", "RoleBinding"):
+            await cluster.create(f"{found['kind'].lower()}s", found)
     busy, idle = nodes
     async with prometheus(tmp_path, {busy: 0.9, idle: 0.1}, token) as (url, until_scraped):
         for name in "abcd":

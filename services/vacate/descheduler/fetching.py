@@ -54,7 +54,8 @@ async def _result(api: ClusterApi, prometheus: Prometheus | None, query: str) ->
         return VacateError("the policy's metricsProviders name no Prometheus")
     try:
         auth = prometheus.auth_token
-        return await ask_prometheus(prometheus.url, query, auth and await _token(api, auth.secret_reference))
+        token = await _token(api, auth.secret_reference) if auth else None
+        return await ask_prometheus(prometheus.url, query, token)
     except VacateError as error:
         return error
 

@@ -10,6 +10,8 @@ from vacate.store.descheduling import Move
 
 # These judge the pod and not its place, so taking its neighbour next is no sign of a loop.
 _ABOUT_THE_POD = {"PodLifeTime", "RemovePodsHavingTooManyRestarts"}
+# PodLifeTime means to take each replacement in its turn, so only a quick run of it is a loop.
+_LONGEST_RUN_BY_AGE = timedelta(hours=1)
 
 # A workload with the name of a pod, of a node, or of neither.
 _Trace = tuple[str, str | None, str | None]
@@ -36,7 +38,8 @@ def find_cool_downs(
                 left[trace] = _latest(left.get(trace, []), starts[earlier])
         before = _latest(*(left.get(trace, []) for trace in _traces_followed(move)))
         starts[move] = run = [move.asked_at, *before][:tries]
-        if len(run) == tries and move.asked_at - run[-1] < period and now < move.gone_at + period:
+        within = min(period, _LONGEST_RUN_BY_AGE) if plugin_of(move.reason) == "PodLifeTime" else period
+        if len(run) == tries and move.asked_at - run[-1] < within and now < move.gone_at + period:
             until[move.workload] = max(move.gone_at + period, until.get(move.workload, now))
     return until
 
