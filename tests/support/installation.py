@@ -49,9 +49,12 @@ class Installation:
         self.name = f"t{secrets.token_hex(4)}"
         self.url = f"{sandbox.postgres_url.rpartition('/')[0]}/{self.name}"
         self.config = directory / f"{self.name}.yaml"
-        self.producer = Producer(self.kafka_options({"linger.ms": 0, "enable.idempotence": True}))
+        self.renew_producer()
         self.processes = []
         self._task = self._pool = None
+
+    def renew_producer(self):
+        self.producer = Producer(self.kafka_options({"linger.ms": 0, "enable.idempotence": True}))
 
     def kafka_options(self, options=None):
         servers = self.sandbox.bootstrap_servers
