@@ -23,23 +23,34 @@ async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
 
 async def together(**jobs: Coroutine[Any, Any, object]) -> None:
     """Run named jobs until all have ended. The first error stops the rest, and is raised as it is."""
+    # Not a TaskGroup, which drops a cancellation when a job fails as it stops.
+    tasks = [asyncio.create_task(job, name=name) for name, job in jobs.items()]
     try:
-        async with asyncio.TaskGroup() as group:
-            for name, job in jobs.items():
-                group.create_task(job, name=name)
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        if tasks:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+        for task in tasks:
+            if task.done() and not task.cancelled():
+                task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def persist(what: str, job: Callable[[], Awaitable[object]]) -> None:
     """Run the job to its end, starting it again whenever a server is away."""
-    loop = asyncio.get_running_loop()
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    cancellations = task.cancelling()
     delay, logged, logged_at = 0.1, "", 0.0
     while True:
         started = loop.time()
         try:
             await job()
         except UnavailableError as error:
+            if task.cancelling() > cancellations:
+                # It was told to stop, and its cleanup failed.
+                raise asyncio.CancelledError from error
             delay = 0.1 if loop.time() - started > 5 else min(2 * delay, 2.0)
             if str(error) != logged or loop.time() - logged_at > 60:
                 logged, logged_at = str(error), loop.time()

@@ -63,7 +63,7 @@ class WorkQueue(Generic[K]):
     async def _work(self) -> None:
         steps = 0
         try:
-            while self._waiting and len(self._workers) <= self.width:
+            while self._running and self._waiting and len(self._workers) <= self.width:
                 key, _ = self._waiting.popitem(last=False)
                 self._working.add(key)
                 delay = await self._attempt(key)
