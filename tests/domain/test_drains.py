@@ -39,6 +39,14 @@ def test_a_finished_drain_keeps_its_node_until_it_is_released_and_back():
     assert (out(world), world.fleet.requests) == ([], {})
 
 
+def test_a_release_is_refused_while_the_node_is_known_only_from_an_earlier_attempt():
+    world = World()
+    world.drain("n1")
+    world.withdraw()
+    world.intend("Eviction", target=world.request().target)
+    assert "not drained by this request: n1" in refusal(world.intend("Released", nodes=("n1",)))
+
+
 def test_max_nodes_counts_a_node_from_its_turn_until_it_is_back_or_gone():
     world = World()
     world.drain("n1", "n2", "n3", "n4", max_nodes=2)

@@ -126,7 +126,7 @@ def _refusal(fleet: Fleet, intent: Intent, known: Request | None, now: datetime)
     if intent.intent == "Released":
         if request is None:
             return "data.name: there is no such request"
-        drained = fleet.nodes.get(request.id, {})
+        drained = {node.node for node in fleet.nodes_of(request)}
         strangers = [name for name in intent.nodes if name not in drained]
         return f"data.nodes: not drained by this request: {', '.join(strangers[:10])}" if strangers else None
     return _refusal_to_evict(fleet, intent, known, request, now)
