@@ -76,6 +76,7 @@ class Agenda:
         if not reaching or now - self.caught_up_at > FRESH_FOR:
             self._deaf_until = now
         self.caught_up_at = max(self.caught_up_at, caught_up_at)
+        self.slots.forget_idle_rates(now)
         for key in self._timers.take_due(self.caught_up_at):
             self.touch(self._sleepers.pop(key))
         for gate in self.gate_timers.take_due(now):

@@ -30,7 +30,7 @@ class Slots:
         self._holdings: dict[Hashable, Holding] = {}
         self._members: dict[Counter, Tally[str]] = {}
         self._by_cluster: dict[Counter, Tally[str]] = {}
-        self._starts: dict[Counter, OrderedDict[str, datetime]] = {}
+        self._starts: OrderedDict[Counter, OrderedDict[str, datetime]] = OrderedDict()
         self._started: dict[str, tuple[datetime, tuple[Counter, ...]]] = {}
         self.away: set[str] = set()
 
@@ -78,6 +78,15 @@ class Slots:
             self._started[eviction] = at, rates
             for rate in rates:
                 self._starts.setdefault(rate, OrderedDict())[eviction] = at
+                self._starts.move_to_end(rate)
+
+    def forget_idle_rates(self, now: datetime) -> None:
+        """Nobody may ever ask again about the rate of a node or a workload."""
+        while self._starts:
+            rate = next(iter(self._starts))
+            self.next_start(rate, now)
+            if rate in self._starts:
+                return
 
     def close(self, eviction: str) -> None:
         """The eviction has finished, so its start can no longer be taken back."""
