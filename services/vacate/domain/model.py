@@ -147,6 +147,10 @@ class Eviction(Struct, gc=False):
     def at_evictor(self) -> bool:
         return bool(self.turns) and self.turns[-1].state == "Active"
 
+    @property
+    def holds_slots(self) -> bool:
+        return self.metered and self.admitted_at is not None
+
     def claim_of(self, request: str) -> Claim | None:
         return next((claim for claim in self.claims if claim.request == request), None)
 

@@ -115,7 +115,7 @@ def _about_eviction(
         case seen.Terminating(_, blocker) if blocker != eviction.blocker:
             yield ev.PodTerminating(eviction.id, blocker)
         case seen.Refused(_, eviction.round, blocker, keeps_slots) if may_call:
-            returns = eviction.metered and eviction.admitted_at is not None and not keeps_slots
+            returns = eviction.holds_slots and not keeps_slots
             if returns or not eviction.refused or blocker != eviction.blocker:
                 yield ev.EvictionRefused(eviction.id, blocker, returns)
         case seen.Cleared(_, eviction.round) if eviction.refused:

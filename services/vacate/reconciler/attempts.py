@@ -29,7 +29,7 @@ class Attempt:
     yielded: Refused | None = None
     # The server has just allowed a dry run, whatever the watches say.
     vouched_for: bool = False
-    # A call whose answer never came may take effect until then.
+    # A call whose answer never came may take effect until then. It is cleared only by a later live read.
     doubt_until: float | None = None
     # Whether the pod began to go while there was doubt; None until it begins to go.
     maybe_ours: bool | None = None

@@ -147,17 +147,14 @@ class Evictor:
         self._tracker.add_later(eviction.id, self._site.outbox.say(("evictor", eviction.id), observation))
 
     def _refuse(self, eviction: Eviction, blocker: Blocker, keeps_slots: bool = False) -> None:
-        attempt, now = self._attempts[eviction.id], asyncio.get_running_loop().time()
+        attempt = self._attempts[eviction.id]
         if attempt.in_flight or (eviction.admitted_at is None and not eviction.refused):
             return
-        holds_slots = eviction.metered and eviction.admitted_at is not None
-        if holds_slots and attempt.doubt_until and (attempt.in_doubt(now) or not self._site.seen.synced):
-            keeps_slots = True
-            self._tracker.add_later(eviction.id, max(1.0, attempt.doubt_until - now))
+        keeps_slots |= eviction.holds_slots and attempt.doubt_until is not None
         if blocker.until:
             self._tracker.add_later(eviction.id, (blocker.until - self._site.now()).total_seconds())
         refusal = Refused(eviction.id, eviction.round, blocker, keeps_slots or attempt.moving)
-        if holds_slots and not refusal.keeps_slots:
+        if eviction.holds_slots and not refusal.keeps_slots:
             attempt.yielded = refusal
         elif eviction.refused and eviction.blocker == blocker:
             return

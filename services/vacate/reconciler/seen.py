@@ -1,6 +1,5 @@
 """What the watches show of one cluster."""
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, TypeVar
 
@@ -95,12 +94,6 @@ class Seen:
         return (
             self.fault or self.doubt or next((mirror.error for mirror in self._mirrors if mirror.error), "")
         )
-
-    @property
-    def pods_just_resumed(self) -> bool:
-        """Whether a change to a pod that shows now may be much older."""
-        since = self.pods.unbroken_since
-        return since is None or asyncio.get_running_loop().time() - since < 2
 
     def pod(self, pod: Pod) -> PodRecord | None:
         found = self.pods.items.get(f"{pod.namespace}/{pod.name}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from vacate.domain.inputs import Gone, PodSeen, Stopped, Terminating
 from vacate.domain.model import Entity, Eviction
 from vacate.domain.values import Blocker, RemovedBy
+from vacate.kube.evicting import SERVER_TIMEOUT_SECONDS
 from vacate.kube.records import BudgetRecord, NodeRecord, PodRecord, Trimmed, WorkloadRecord
 from vacate.reconciler.attempts import Attempt
 from vacate.reconciler.evictor import Evictor
@@ -13,8 +14,8 @@ from vacate.reconciler.facts import describe
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
-# How long a call of the reconciler before us may still be on its way.
-_INHERITED_DOUBT_SECONDS = 3.0
+# A watch that is further behind than this has timed out.
+_WATCH_LAG_SECONDS = 40.0
 
 
 class Tracker:
@@ -60,8 +61,9 @@ class Tracker:
         if eviction.id not in self._attempts:
             attempt = self._attempts[eviction.id] = Attempt()
             inherited = eviction.position <= self._site.wanted.first_position
-            if inherited and eviction.at_evictor and eviction.admitted_at and not eviction.leaving:
-                attempt.doubt_until = asyncio.get_running_loop().time() + _INHERITED_DOUBT_SECONDS
+            if inherited and eviction.at_evictor and eviction.admitted_at:
+                # The reconciler before us may have sent a call, and it may still be on its way.
+                attempt.doubt_until = asyncio.get_running_loop().time() + SERVER_TIMEOUT_SECONDS
         self.queue.add(eviction.id)
 
     def _on_pod(self, old: PodRecord | None, new: PodRecord | None) -> None:
@@ -116,8 +118,15 @@ class Tracker:
             return await self._see_end(eviction, attempt, pod)
         if pod.terminating:
             self._note_start_of_end(attempt)
+        if not going and attempt.doubt_until is not None and (eviction.holds_slots or not eviction.wanted):
+            if (left := attempt.doubt_until - asyncio.get_running_loop().time()) > 0:
+                self.queue.add_later(eviction_id, left)
+            elif not attempt.maybe_ours:
+                return await self._settle_doubt(eviction, attempt)
+            if not eviction.wanted:
+                return None
         if not eviction.wanted and not ours and not attempt.maybe_ours:
-            return await self._stop(eviction, attempt)
+            return self._say_stopped(eviction)
         if going:
             return self._follow_shutdown(eviction, pod, ours) or recheck
         facts = describe(site.seen, pod, site.now())
@@ -130,8 +139,13 @@ class Tracker:
 
     def _note_start_of_end(self, attempt: Attempt) -> None:
         if attempt.maybe_ours is None:
-            late = attempt.doubt_until is not None and self._site.seen.pods_just_resumed
-            attempt.maybe_ours = late or attempt.in_doubt(asyncio.get_running_loop().time())
+            # What the watch shows now may have happened much earlier.
+            now = asyncio.get_running_loop().time()
+            watched_since = self._site.seen.pods.unbroken_since or now
+            attempt.maybe_ours = (
+                attempt.doubt_until is not None
+                and now < max(attempt.doubt_until, watched_since) + _WATCH_LAG_SECONDS
+            )
 
     async def _see_end(self, eviction: Eviction, attempt: Attempt, pod: PodRecord | None) -> float | None:
         self.evictor.lanes.leave(eviction.id)
@@ -147,17 +161,15 @@ class Tracker:
         gone = Gone(eviction.id, "PodTerminal" if pod else "PodDeleted", removed_by)
         return self._site.outbox.say(("end", eviction.id), gone)
 
-    async def _stop(self, eviction: Eviction, attempt: Attempt) -> float | None:
-        """Confirm a withdrawal, but only once no call can have had an effect."""
-        if attempt.doubt_until is not None:
-            if (left := attempt.doubt_until - asyncio.get_running_loop().time()) > 0:
-                return left
-            live = await self._site.seen.read_pod(eviction.pod.namespace, eviction.pod.name)
-            if attempt.maybe_ours is None and (not live or live.uid != eviction.pod.uid or live.terminating):
-                attempt.maybe_ours = True
-                return None
+    async def _settle_doubt(self, eviction: Eviction, attempt: Attempt) -> float:
+        """Only a live read shows that a call had no effect. Until then nothing is confirmed or given back."""
+        doubt_until = attempt.doubt_until
+        live = await self._site.seen.read_pod(eviction.pod.namespace, eviction.pod.name)
+        if not live or live.uid != eviction.pod.uid or live.terminating:
+            attempt.maybe_ours = True
+        elif attempt.doubt_until == doubt_until:
             attempt.doubt_until = None
-        return self._say_stopped(eviction)
+        return 0
 
     def _say_stopped(self, eviction: Eviction) -> float:
         return self._site.outbox.say(("end", eviction.id), Stopped(eviction.id, eviction.round))
