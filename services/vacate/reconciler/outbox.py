@@ -84,6 +84,7 @@ class Outbox:
         )
         del self._pending[: len(batch)]
         now = wanted.clock.now()
+        wanted.announced_at = wanted.announced_at or now
         for said in batch:
             said.sent_at = now
 

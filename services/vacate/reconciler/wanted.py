@@ -30,6 +30,8 @@ class Wanted:
         self.read_valid_until = 0.0
         # Likewise, when a withdrawal that has not been read would have to bind.
         self.fresh_until = 0.0
+        # When Kafka took our first report. From that one on, an earlier reconciler's are ignored.
+        self.announced_at: datetime | None = None
 
         self.requests: dict[str, Request] = {}
         self.evictions: dict[str, Eviction] = {}
@@ -48,9 +50,10 @@ class Wanted:
 
     @property
     def trusted(self) -> bool:
-        """Whether anything may be started. What an earlier reconciler reported must be in, too."""
-        now = asyncio.get_running_loop().time()
-        return now < min(self.read_valid_until, self.fresh_until) and self.caught_up_at >= self.epoch
+        """Whether anything may be started. An earlier reconciler must have had its last word, too."""
+        if self.announced_at is None or self.caught_up_at < self.announced_at:
+            return False
+        return asyncio.get_running_loop().time() < min(self.read_valid_until, self.fresh_until)
 
     @property
     def retention(self) -> timedelta:
@@ -86,6 +89,10 @@ class Wanted:
 
     def _put_eviction(self, eviction: Eviction) -> None:
         pod = eviction.pod
+        if earlier := self.evictions.get(eviction.id):
+            # A request that is made again replaces its claim with one of the new attempt.
+            for claim in earlier.claims:
+                self.claimed.remove((claim.request, claim.attempt), pod.uid)
         self.evictions[eviction.id] = eviction
         if eviction.finished_at is None:
             self.open_by_pod[pod.uid] = eviction
