@@ -5,12 +5,13 @@ import asyncio
 from vacate.domain import rules
 from vacate.domain.inputs import NodeBack, NodeSeen
 from vacate.domain.model import DrainedNode, Entity, Request
+from vacate.domain.opt_outs import DRAIN
 from vacate.domain.policy import selects
 from vacate.domain.values import Blocker, NodeState
 from vacate.kube import resources
 from vacate.kube.api import ApiError
 from vacate.kube.records import AttachmentRecord, NodeRecord, PodRecord, read_bound_volume, read_node
-from vacate.reconciler.facts import DRAIN, pinned
+from vacate.reconciler.facts import pinned
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
@@ -69,7 +70,11 @@ class Drainer:
         if not seen.synced:
             return 0.5
         node, waits = seen.nodes.items.get(name), []
-        if any(node is None or row.uid != node.uid for row in wanted.drains_of_node[name]):
+        # A slot is never given back on the word of the watch, which may not show our own cordon yet.
+        if any(
+            node is None or row.uid != node.uid or row.state == "Released"
+            for row in wanted.drains_of_node[name]
+        ):
             raw = await seen.api.get(resources.NODES.path(name=name))
             node = read_node(raw) if raw else None
         rows = list(wanted.drains_of_node[name])
