@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench
+# Each has a sandbox of its own. The tests mostly wait, so two cores carry more than one.
+WORKERS ?= 2
+
+.PHONY: demo test test-browser lint bench soak
 
 demo: $(INSTALLED)
 	$(BIN)/vacate demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m "not browser" $(ARGS)
+
+test-browser: $(INSTALLED)
+	$(BIN)/pytest -m browser tests/e2e/test_web.py $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -18,6 +24,10 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(INSTALLED)
+	$(BIN)/python -m tests.simulation --steps 1000000
+	$(BIN)/python -m tests.faults --faults 200
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("vacate needs Python 3.11 or newer: try make PYTHON=python3.11")'

@@ -1,0 +1,123 @@
+"""Interleavings worth having in every run of the tests, written out so that they depend on no seed."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from tests.simulation.apiserver import failure
+from tests.simulation.judge import WANTED
+from tests.simulation.loop import PROCESS, BrokenPromise
+from tests.simulation.world import World
+from vacate.domain.values import Pause
+
+
+def play(script):
+    """The world's own checks apply throughout."""
+    clusters, budgets = [{"name": "c0", "mode": "none"}], [{"name": "one", "maxInFlight": 1}]
+    return World(0, clusters=clusters, budgets=budgets).run(script)
+
+
+def ask(world, target):
+    asked = world.users.new_request(world.clusters[0], target)
+    world.users.intend(asked, "Eviction", target=target)
+    return asked
+
+
+def ask_for_pod(world, name):
+    return ask(world, {"pod": {"namespace": "shop", "name": name}})
+
+
+async def next_change(world, delay, lost):
+    """Until vacate sends a change, which then meets this fate. Returns the process that sent it."""
+    cluster, sender = world.clusters[0], world.loop.create_future()
+
+    def on_sent(*_):
+        if not sender.done():
+            cluster.api.fate = delay, lost
+            sender.set_result(PROCESS.get())
+
+    cluster.on_sent = on_sent
+    return await sender
+
+
+def outcomes(world):
+    return [(row.state, row.removed_by) for row in world.store.contents["evictions"]]
+
+
+@pytest.mark.parametrize("delay", [0.01, 13])
+def test_a_withdrawal_is_not_confirmed_over_the_call_of_a_killed_reconciler(delay):
+    async def script(world):
+        asked = ask_for_pod(world, "cache-0")
+        (await next_change(world, delay, lost=False)).kill()
+        world.users.intend(asked, "Withdrawn")
+
+    assert outcomes(play(script)) == [("Evicted", "unknown")]
+
+
+def test_a_call_whose_answer_is_lost_keeps_its_slot_and_its_doubt_while_the_watch_lags():
+    async def script(world):
+        cluster = world.clusters[0]
+        ask_for_pod(world, "cache-0")
+        await next_change(world, 0.01, lost=True)
+        cluster.api.lagging["pods"] = world.loop.time() + 24
+        world.store.control(pause := Pause("fleet", "", "admin", ""), True)
+        await asyncio.sleep(22)
+        assert [row.holds_slots for row in world.store.contents["evictions"]] == [True]
+        await asyncio.sleep(5)
+        world.store.control(pause, False)
+
+    assert outcomes(play(script)) == [("Evicted", "unknown")]
+
+
+def test_a_node_keeps_its_slot_while_it_bears_a_cordon_that_the_watch_has_not_shown():
+    async def script(world):
+        asked = ask(world, {"nodes": {"names": ["n1"], "maxNodes": 1}})
+        await next_change(world, 0.01, lost=True)
+        world.clusters[0].api.lagging["nodes"] = world.loop.time() + 10
+        world.users.intend(asked, "Withdrawn")
+        await asyncio.sleep(5)
+        assert not world.clusters[0].is_marked("n1")
+
+    assert [node.state for node in play(script).store.contents["nodes"]] == ["Released"]
+
+
+def test_a_deposed_reconciler_cannot_return_the_slot_that_its_successor_is_using():
+    async def script(world):
+        cluster, kafka = world.clusters[0], world.kafka
+        cluster.refusal = failure(403, 'admission webhook "gate" denied the request')
+        ask_for_pod(world, "cache-0")
+        ask_for_pod(world, "api-r5")
+        old = await next_change(world, 0.01, lost=False)
+        kafka.cut_off.update(("reconciler-a", "reconciler-b"))
+        world.store.cut_off.add(old.name)
+        await asyncio.sleep(1)
+        cluster.refusal = None
+        await asyncio.sleep(7)
+        kafka.cut_off.remove(old.name)
+        await asyncio.sleep(4)
+        for row in world.store.contents["evictions"]:
+            assert row.holds_slots or not cluster.lives[row.pod.uid].accepted
+        kafka.cut_off.clear()
+        world.store.cut_off.clear()
+
+    assert outcomes(play(script)) == [("Evicted", "vacate")] * 2
+
+
+def test_only_the_limit_on_staleness_stops_a_call_behind_an_unread_withdrawal(monkeypatch):
+    async def script(world):
+        cluster, kafka, topic = world.clusters[0], world.kafka, world.topics.intents
+        cluster.refusal = failure(409, "the object has been modified", "poddisruptionbudgets")
+        asked = ask_for_pod(world, "cache-0")
+        await next_change(world, 0.01, lost=False)
+        kafka.hidden_from[topic] = len(kafka.records[topic])
+        world.users.intend(asked, "Withdrawn")
+        await asyncio.sleep(10)
+        cluster.refusal = None
+        await asyncio.sleep(15)
+        kafka.hidden_from.clear()
+
+    assert outcomes(play(script)) == [("Canceled", None)]
+    monkeypatch.setattr("vacate.reconciler.follower.FRESH_FOR", timedelta(hours=1))
+    with pytest.raises(BrokenPromise, match=WANTED):
+        play(script)
