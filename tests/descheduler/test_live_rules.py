@@ -10,7 +10,7 @@ from vacate.config import load
 from vacate.descheduler.ledger import OpenEviction
 from vacate.descheduler.service import assign_policies
 from vacate.descheduler.sparing import find_spared
-from vacate.domain import rules
+from vacate.domain import opt_outs, rules
 from vacate.domain.model import Claim
 from vacate.domain.values import Pod, Terms
 from vacate.errors import VacateError
@@ -19,11 +19,11 @@ from vacate.reconciler import facts
 
 MARKS = [
     *(
-        {"annotations": {facts.DO_NOT_DISRUPT: value}}
+        {"annotations": {opt_outs.DO_NOT_DISRUPT: value}}
         for value in ("true", "false", "1h", "3h", "0s", "-1h", "soon", "")
     ),
-    *({"annotations": {facts.SAFE_TO_EVICT: value}} for value in ("true", "false", "on-completion")),
-    *({"labels": {facts.DRAIN: value}} for value in ("skip", "wait-completed", "drain")),
+    *({"annotations": {opt_outs.SAFE_TO_EVICT: value}} for value in ("true", "false", "on-completion")),
+    *({"labels": {opt_outs.DRAIN: value}} for value in ("skip", "wait-completed", "drain")),
     {"ownerReferences": []},
 ]
 
@@ -36,7 +36,7 @@ def test_a_pod_is_spared_exactly_when_the_evictor_would_hold_it(node_opts_out, r
         "uid": "n1",
         "resourceVersion": "1",
         "creationTimestamp": NOW.isoformat(),
-        "annotations": {facts.DO_NOT_DISRUPT: "true"} if node_opts_out else {},
+        "annotations": {opt_outs.DO_NOT_DISRUPT: "true"} if node_opts_out else {},
     }
     spec = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
     spec |= {"runtimeClassName": runtime_class} if runtime_class else {}

@@ -104,7 +104,7 @@ async def test_a_choice_is_evicted_through_kafka_and_shows_in_sql(vacate, cluste
         vacate.cli("deschedule", "--policy", path, "--dry-run", "-o", "json"),
         vacate.cli("deschedule", "--policy", path, "--why", f"{ns}/opts-out"),
     )
-    assert code == 0 and "it opts out by karpenter.sh/do-not-disrupt" in why
+    assert code == 0 and "opts out: annotation karpenter.sh/do-not-disrupt" in why
     assert await vacate.records(vacate.topics.intents) == []
 
     code, out, err = await vacate.cli("deschedule", "--policy", path, "--wait", "-o", "json")

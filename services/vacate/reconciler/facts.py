@@ -1,21 +1,18 @@
 """A pod as the domain knows it: where it is, who responds for it, and what protects it."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
+from vacate.domain import opt_outs
 from vacate.domain.policy import Mode
 from vacate.domain.rules import MAX_RESPONDERS
 from vacate.domain.values import Blocker, Pod, Responder
 from vacate.kube.records import NodeRecord, PodRecord
 from vacate.messages.fields import check_participant
-from vacate.placement.durations import parse_duration
 from vacate.reconciler.seen import Seen
 
 RESPONDERS = "vacate.dev/responders"
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-DRAIN = "cluster.x-k8s.io/drain"
 # Keeps a pod's facts well inside one Kafka message.
 _MAX_LABELS = 500
 
@@ -88,42 +85,15 @@ def protections(
     pod: PodRecord, node: NodeRecord | None, class_gone: bool, now: datetime
 ) -> Iterator[Blocker]:
     about = f"Pod {pod.key}"
-    do_not_disrupt, safe = pod.annotations.get(DO_NOT_DISRUPT), pod.annotations.get(SAFE_TO_EVICT)
-    if do_not_disrupt == "true":
-        yield Blocker("OptOut", about, f"annotation {DO_NOT_DISRUPT} is true", waiting_helps=False)
-    if node and node.annotations.get(DO_NOT_DISRUPT) == "true":
-        yield Blocker(
-            "OptOut", f"Node {node.name}", f"annotation {DO_NOT_DISRUPT} is true", waiting_helps=False
-        )
-    if safe == "false":
-        yield Blocker("OptOut", about, f"annotation {SAFE_TO_EVICT} is false", waiting_helps=False)
-    if pod.labels.get(DRAIN) == "skip":
-        yield Blocker("OptOut", about, f"label {DRAIN} is skip", waiting_helps=False)
-    if do_not_disrupt and (span := _duration(do_not_disrupt)):
-        # Its time runs from its start, so one that has not started has all of it ahead.
-        until = pod.started and pod.started + span
-        if until is None or now < until:
-            yield Blocker(
-                "OptOut", about, f"annotation {DO_NOT_DISRUPT} is {do_not_disrupt[:50]}", until=until
-            )
-    if safe == "on-completion":
-        yield Blocker("OptOut", about, f"annotation {SAFE_TO_EVICT} is on-completion: it must finish first")
-    if pod.labels.get(DRAIN) == "wait-completed":
-        yield Blocker("OptOut", about, f"label {DRAIN} is wait-completed: it must finish first")
+    if node:
+        yield from opt_outs.of_node(node.name, node.annotations)
+    yield from opt_outs.of_pod(pod.key, pod.labels, pod.annotations, pod.started, now)
     if class_gone:
         detail = "it no longer exists, so a replacement for the pod would be refused"
         yield Blocker("RuntimeClassGone", f"RuntimeClass {pod.runtime_class}", detail, waiting_helps=False)
-    if safe != "true" and pinned(pod) is None:
+    if pod.annotations.get(opt_outs.SAFE_TO_EVICT) != "true" and pinned(pod) is None:
         if pod.owner is None:
             yield Blocker("Unmanaged", about, "it has no controller to replace it", waiting_helps=False)
         if pod.empty_dirs:
             detail = f"the data in its emptyDir {', '.join(pod.empty_dirs[:5])} would be lost"
             yield Blocker("LocalStorage", about, detail, waiting_helps=False)
-
-
-def _duration(text: str) -> timedelta | None:
-    try:
-        seconds = parse_duration(text)
-    except ValueError:
-        return None
-    return timedelta(seconds=min(seconds, 100 * 366 * 86400)) if seconds > 0 else None

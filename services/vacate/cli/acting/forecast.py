@@ -9,7 +9,7 @@ from vacate.cli.acting.asking import target_of
 from vacate.cli.acting.desk import key_of
 from vacate.cli.acting.wording import listed
 from vacate.config.settings import Cluster
-from vacate.domain import rules
+from vacate.domain import opt_outs, rules
 from vacate.domain.model import Claim, Request
 from vacate.domain.policy import Policy, selects
 from vacate.domain.values import Blocker, NodesTarget, Pause, Pod
@@ -152,6 +152,6 @@ def _why_it_stays(pod: PodRecord) -> str:
         return f"it is a {kind} pod"
     if pod.finished:
         return "it has finished"
-    if pod.labels.get(facts.DRAIN) == "skip":
-        return f"its label {facts.DRAIN} is skip; --override OptOut takes it"
+    if pod.labels.get(opt_outs.DRAIN) == "skip":
+        return f"its label {opt_outs.DRAIN} is skip; --override OptOut takes it"
     return "it does not match --pod-selector"
