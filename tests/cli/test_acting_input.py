@@ -12,6 +12,7 @@ from vacate.cli.acting.manifests import read_intents
 from vacate.cli.acting.screen import Line, Screen
 from vacate.cli.common import Output
 from vacate.cli.main import app
+from vacate.cli.requests import owner_of
 from vacate.errors import VacateError
 
 MANIFEST = """\
@@ -45,6 +46,8 @@ DOCUMENT = yaml.safe_load(MANIFEST)
         (["drain", "--cluster=a", "n1", "--override=Everything"], "OptOut"),
         (["plan", "--cluster=c", "n1"], "unknown cluster 'c'"),
         (["request", "--cluster=a", "cart-0"], "needs its namespace"),
+        (["request", "--cluster=a", "-n", "shop", "--owner=cart"], "is not KIND/NAME"),
+        (["request", "--cluster=a", "-n", "shop", "pod/Cart"], "target.pod.name: must be"),
         (["request", "--cluster=a", "-n", "shop"], "give either"),
         (["request", "--cluster=a", "-l", "app=cart"], "namespace is required"),
         (["request", "--cluster=a", "s/a", "s/b", "--name=x"], "--name goes with one pod"),
@@ -123,3 +126,8 @@ def test_plain_progress_prints_each_change_once_and_no_escape_sequence(capsys):
     for text, tally in [("waits", "1"), ("waits", "2"), ("[red]\x1b[2J", "")]:
         screen.show([Line("n1", text, tally)])
     assert capsys.readouterr().out == "n1: waits (1)\nn1: [red]\\x1b[2J\n"
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "deploy", "deployments", "deployment.apps"])
+def test_an_owner_may_be_spelt_as_kubectl_spells_it(kind):
+    assert (owner_of(f"{kind}/cart"), owner_of("Rollout/cart")) == ("Deployment/cart", "Rollout/cart")

@@ -53,7 +53,7 @@ async def test_d13_a_rolling_patch_outlives_its_terminal_with_never_more_than_tw
 
     gate.touch()
     code, text, err = await vacate.cli(*command)
-    assert (code, err) == (0, "") and "Picked up" in text
+    assert (code, err) == (0, "") and "Picked up" in text and "leaves out any that have joined since" in text
     assert sorted(patched.read_text().splitlines()) == [f"cluster-1 cluster-1 {name}" for name in names]
     await eventually(lambda: not out)
     watching.cancel()
@@ -69,7 +69,11 @@ async def test_a_drain_stands_until_released_is_amended_by_a_rerun_and_can_be_do
     held.send_signal(signal.SIGINT)
     assert await held.wait() == 130
     assert f"To withdraw it: vacate withdraw drain-{node}" in held.log.read_text()
-    code, _, err = await vacate.cli("drain", node, "--timeout", "1s")
+    # A timeout may come before the drain has been picked up.
+    for seconds in (1, 3, 9, 27):
+        code, out, err = await vacate.cli("drain", node, "--timeout", f"{seconds}s")
+        if "Picked up" in out:
+            break
     assert code == 1 and f"vacate withdraw drain-{node}" in err
     assert await cordoned(cluster, pool) == [node]
 
@@ -90,6 +94,40 @@ async def test_a_drain_stands_until_released_is_amended_by_a_rerun_and_can_be_do
     (result,) = json.loads(out)["requests"]
     assert (code, result["evicted"], result["nodes"][0]["state"]) == (0, 1, "SafeToPowerOff")
     assert await cluster.list("pods", ns) == []
+
+
+async def test_a_rerun_fails_once_a_node_is_back_in_service_and_leaves_both_nodes_alone(vacate, cluster, ns):
+    pool, (back, held) = await make_pool(cluster, 2)
+    code, out, _ = await vacate.cli("drain", back, held, "--expires", "1h")
+    assert code == 0 and f"{back}, {held}, until the drain expires at" in out
+    assert (await vacate.cli("release", back, "--wait"))[0] == 0
+    await cluster.pod(ns, "new", node=back)
+    more = [], ["--no-wait"], ["--force"]
+    for code, out, err in await asyncio.gather(*(vacate.cli("drain", back, held, *flags) for flags in more)):
+        assert code == 1 and f"back in service: {back} in cluster-1." in err
+        assert "Safe to power off" not in out and "--expires cannot change" in err
+    assert await cordoned(cluster, pool) == [held]
+    assert await cluster.get("pods", "new", ns)
+
+
+async def test_a_drain_with_a_pod_left_is_tried_again_without_uncordoning_a_safe_node(vacate, cluster, ns):
+    _, (stuck, safe) = await make_pool(cluster, 2)
+    await cluster.deployment(ns, "pinned", pod_spec={"nodeName": stuck})
+    assert (await vacate.cli("drain", stuck, safe))[0] == 1
+    version = (await cluster.get("nodes", safe))["metadata"]["resourceVersion"]
+    code, _, err = await vacate.cli("drain", stuck, safe)
+    assert code == 1 and f"beside this drain: vacate drain {stuck}" in err
+    assert (await vacate.cli("drain", stuck))[0] == 1
+
+    (pinned,) = await cluster.list("replicasets", ns)
+    await cluster.delete("deployments", "pinned", ns, propagationPolicy="Orphan")
+    await cluster.until_gone("deployments", "pinned", ns)
+    await cluster.delete("replicasets", pinned["metadata"]["name"], ns, propagationPolicy="Orphan")
+    await cluster.until_gone("replicasets", pinned["metadata"]["name"], ns)
+    code, out, _ = await vacate.cli("drain", stuck, "--force")
+    assert code == 0 and "Retried" in out
+    assert (await vacate.cli("drain", stuck, safe))[0] == 0
+    assert (await cluster.get("nodes", safe))["metadata"]["resourceVersion"] == version
 
 
 async def test_clusters_are_chosen_by_label_and_only_safe_nodes_count_and_d14(
@@ -113,6 +151,7 @@ async def test_clusters_are_chosen_by_label_and_only_safe_nodes_count_and_d14(
     # One cluster gets through its part, and the rerun must not drain that one again.
     first = await vacate.spawn(*everywhere, f"pool={pool}", "--exec", "true")
     await eventually(lambda: f"cluster-1 {node}: Released" in first.log.read_text())
+    assert f"cluster-1 {node}: running the command" in first.log.read_text()
     first.kill()
     await first.wait()
     second = await vacate.spawn(*everywhere, f"pool={pool}")

@@ -10,6 +10,19 @@ from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings
 from vacate.cli.drain import node_names
 from vacate.errors import VacateError
 
+_KUBECTL_KINDS = {
+    spelling: kind
+    for kind, short in {
+        "Deployment": "deploy",
+        "StatefulSet": "sts",
+        "ReplicaSet": "rs",
+        "ReplicationController": "rc",
+        "DaemonSet": "ds",
+        "Job": "job",
+    }.items()
+    for spelling in (kind.lower(), f"{kind.lower()}s", short)
+}
+
 WaitForEviction = Annotated[
     bool, typer.Option("--wait", help="Show why it waits, and exit 0 only when evicted.")
 ]
@@ -49,7 +62,11 @@ def request(
     """Ask for a pod's eviction, or for that of the pods of a selector, an owner or a RuntimeClass."""
     from vacate.cli.acting import asking, desk
 
-    chosen = {"selector": selector, "owner": owner, "runtimeClassName": runtime_class}
+    chosen = {
+        "selector": selector,
+        "owner": None if owner is None else owner_of(owner),
+        "runtimeClassName": runtime_class,
+    }
     if bool(pods) == (everything or any(value is not None for value in chosen.values())):
         raise VacateError(
             "give either NAMESPACE/POD, or any of --selector, --owner, --runtime-class and --all"
@@ -67,8 +84,18 @@ def request(
     desk.act(settings, config, output, timeout, lambda at: asking.ask(at, intents, name is None, wait))
 
 
+def owner_of(text: str) -> str:
+    """`kubectl get -o name` writes deployment.apps/NAME."""
+    kind, _, name = text.partition("/")
+    if not name:
+        raise VacateError(f"--owner: {text!r} is not KIND/NAME, as in Deployment/cart")
+    plain = kind.lower().removesuffix(".apps").removesuffix(".batch")
+    return f"{_KUBECTL_KINDS.get(plain, kind)}/{name}"
+
+
 def _pod(text: str, namespace: str | None) -> dict[str, Any]:
-    own, slash, name = text.rpartition("/")
+    # `kubectl get -o name` writes pod/NAME.
+    own, slash, name = (text.removeprefix("pod/") if namespace else text).rpartition("/")
     if not slash and namespace is None:
         raise VacateError(f"{text!r} needs its namespace, as in shop/cart-0")
     if slash and namespace not in (None, own):

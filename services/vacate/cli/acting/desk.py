@@ -145,10 +145,18 @@ class Desk:
         found = (self.outlook.requests.get(errand.request_id or "") for errand in self.errands)
         return [request for request in found if request]
 
+    @property
+    def _spans_clusters(self) -> bool:
+        return len({errand.intent.cluster for errand in self.errands}) > 1
+
+    def subject(self, cluster: str, node: str) -> str:
+        """Two clusters may have nodes of one name."""
+        return f"{cluster} {node}" if self._spans_clusters else node
+
     async def watch(self, is_over: Callable[[Health], bool], *, show: bool = True) -> None:
         """Keep `outlook` and the screen up to date, also across a restart of Postgres."""
         ids = [errand.request_id for errand in self.errands if errand.request_id and not errand.queued]
-        several = len({errand.intent.cluster for errand in self.errands}) > 1
+        several = self._spans_clusters
         loop, outage = asyncio.get_running_loop(), ""
         while ids:
             started = loop.time()

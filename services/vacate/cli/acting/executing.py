@@ -44,11 +44,12 @@ class Executor:
                     self._tasks[request.id, node.node] = asyncio.create_task(job, name=f"exec {node.node}")
 
     async def _serve(self, request: Request, node: str) -> None:
+        shown = self._desk.subject(request.cluster, node)
         try:
-            self._desk.screen.say(f"{node}: running the command")
-            if code := await self._run(request.cluster, node):
+            self._desk.screen.say(f"{shown}: running the command")
+            if code := await self._run(request.cluster, node, shown):
                 how = f"exited with {code}" if code > 0 else f"was ended by signal {-code}"
-                self.failures.append(f"the command {how} for {node}, which stays cordoned")
+                self.failures.append(f"the command {how} for {shown}, which stays cordoned")
                 return
             client = await self._desk.client()
             ticket = await client.release(
@@ -58,11 +59,11 @@ class Executor:
             with suppress(WaitTimeoutError):
                 await ticket.accepted(5)
         except (VacateError, OSError) as error:
-            self.failures.append(f"{node}: {error}")
+            self.failures.append(f"{shown}: {error}")
         finally:
             self._running -= 1
 
-    async def _run(self, cluster: str, node: str) -> int:
+    async def _run(self, cluster: str, node: str, shown: str) -> int:
         process = await asyncio.create_subprocess_exec(
             *("sh", "-c", self._command, "vacate", node, cluster),
             env=os.environ | {"VACATE_NODE": node, "VACATE_CLUSTER": cluster},
@@ -72,7 +73,7 @@ class Executor:
             limit=_LONGEST_LINE,
         )
         assert process.stdout is not None
-        relaying = asyncio.create_task(self._relay(node, process.stdout), name=f"output of {node}")
+        relaying = asyncio.create_task(self._relay(shown, process.stdout), name=f"output of {node}")
         try:
             # What it leaves in the background, such as ssh's ControlPersist, may keep the pipe open.
             while process.returncode is None:
@@ -82,12 +83,12 @@ class Executor:
             relaying.cancel()
         return process.returncode
 
-    async def _relay(self, node: str, output: asyncio.StreamReader) -> None:
+    async def _relay(self, shown: str, output: asyncio.StreamReader) -> None:
         while not output.at_eof():
             # A line that is too long is dropped.
             with suppress(ValueError):
                 if line := await output.readline():
-                    self._desk.screen.say(f"{node} | {line.decode(errors='replace').rstrip().expandtabs()}")
+                    self._desk.screen.say(f"{shown} | {line.decode(errors='replace').rstrip().expandtabs()}")
 
     async def finish(self) -> None:
         """A command is never cut short by us, since half a patch is worse than none."""
