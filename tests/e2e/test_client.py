@@ -60,12 +60,17 @@ async def test_each_intent_gets_its_own_answer_and_outcome(vacate, cluster, ns):
         assert (await (await client.delete("never-made")).accepted(30)).attempt == 0
 
 
-async def test_a_drain_is_followed_node_by_node(vacate, cluster, ns):
+async def test_a_drain_is_followed_node_by_node_also_by_a_program_that_has_restarted(vacate, cluster, ns):
     pool = unique("pool")
     names = [(await cluster.node(f"{pool}-{n}", {"pool": pool}))["metadata"]["name"] for n in range(2)]
     await asyncio.gather(*(cluster.pod(ns, node=name) for name in names))
+    asked = {"selector": f"pool={pool}", "max_nodes": 1, "override": ["Unmanaged"], "name": "patch"}
     async with Client(vacate.settings, requester=REQUESTER) as client:
-        drain = await client.drain(selector=f"pool={pool}", max_nodes=1, override=["Unmanaged"])
+        async for change in (await client.drain(**asked)).nodes(30):
+            if change.state == "SafeToPowerOff":
+                break
+    async with Client(vacate.settings, requester=REQUESTER) as client:
+        drain = await client.drain(**asked)
         seen = []
         async for change in drain.nodes(30):
             seen.append((change.node, change.state))

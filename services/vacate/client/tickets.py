@@ -142,7 +142,7 @@ class Tickets:
                 assert isinstance(event, RequestAccepted | Rejected)
                 ticket._answer = event
                 if isinstance(event, RequestAccepted) and event.intent == "Eviction":
-                    ticket._course = self._course_of(event.request, published.position)
+                    ticket._course = self._course_of(event, published.position)
                 ticket.changed.set()
         elif isinstance(event, RequestAccepted | RequestFinished | NodeChanged):
             course = self._courses.get(event.request)
@@ -156,12 +156,15 @@ class Tickets:
             else:
                 course.note(event)
 
-    def _course_of(self, request: str, position: int) -> _Course:
+    def _course_of(self, answer: RequestAccepted, position: int) -> _Course:
         # An attempt that is made again before its withdrawal has taken hold ends as the next one does.
-        course = self._courses.get(request)
+        course = self._courses.get(answer.request)
         if course is None or course.outcome or course.failure:
-            course = self._courses[request] = _Course(position)
+            course = self._courses[answer.request] = _Course(position)
             self._all_courses.add(course)
+            drain = answer.request, answer.cluster, answer.requester, answer.name, answer.attempt
+            for node, state in answer.emptied:
+                course.note(NodeChanged(*drain, node, state, out=True))
         return course
 
     def fail(self, why: str) -> None:

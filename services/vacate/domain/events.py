@@ -54,6 +54,8 @@ class RequestAccepted(Answer, frozen=True):
     nodes: tuple[str, ...] = ()
     object: ObjectRef | None = None
     partition: str | None = None
+    # When a standing drain is sent again: its nodes that are Empty or SafeToPowerOff, and their states.
+    emptied: tuple[tuple[str, NodeState], ...] = ()
 
 
 class RequestFinished(Answer, frozen=True):

@@ -9,9 +9,11 @@ from vacate.domain.fleet import Fleet
 from vacate.domain.inputs import Intent, ObjectSeen
 from vacate.domain.model import OBJECT_ORIGIN, Request, RequestKey
 from vacate.domain.policy import Policy
-from vacate.domain.values import Target
+from vacate.domain.values import NodeState, Target
 
 STALE_AFTER = timedelta(hours=1)
+# Keeps the answer to an intent inside the size of a Kafka message.
+MAX_EMPTIED = 1000
 
 
 def decide_intent(fleet: Fleet, intent: Intent, now: datetime) -> Iterator[ev.Event]:
@@ -21,7 +23,11 @@ def decide_intent(fleet: Fleet, intent: Intent, now: datetime) -> Iterator[ev.Ev
         yield ev.Rejected(error, cluster=intent.cluster, requester=intent.requester, name=intent.name)
     elif intent.intent == "Eviction":
         attempt = request.attempt + (request.intent != "Eviction") if request else 1
-        yield _accepted(intent, request.id if request else fleet.new_id(), attempt, now)
+        # A requester that has restarted would otherwise never hear of the nodes that wait for its release.
+        nodes = fleet.nodes_of(request) if request and request.wanted else ()
+        emptied = sorted((n.node, n.state) for n in nodes if n.state in ("Empty", "SafeToPowerOff"))
+        request_id = request.id if request else fleet.new_id()
+        yield _accepted(intent, request_id, attempt, now, tuple(emptied[:MAX_EMPTIED]))
     elif intent.intent == "Released":
         assert request is not None
         yield _accepted(intent, request.id, request.attempt, now)
@@ -98,7 +104,13 @@ def _as_deletion(intent: Intent) -> Intent:
     )
 
 
-def _accepted(intent: Intent, request_id: str, attempt: int, now: datetime) -> ev.RequestAccepted:
+def _accepted(
+    intent: Intent,
+    request_id: str,
+    attempt: int,
+    now: datetime,
+    emptied: tuple[tuple[str, NodeState], ...] = (),
+) -> ev.RequestAccepted:
     asks = intent.intent == "Eviction"
     return ev.RequestAccepted(
         *(request_id, intent.cluster, intent.requester, intent.name, attempt),
@@ -108,6 +120,7 @@ def _accepted(intent: Intent, request_id: str, attempt: int, now: datetime) -> e
         intent_time=min(intent.time, now) if asks else None,
         nodes=intent.nodes,
         object=intent.object,
+        emptied=emptied,
         partition=None
         if intent.intent in ("Eviction", "Released")
         else f"{intent.origin}/{intent.partition}",
