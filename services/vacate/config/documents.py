@@ -61,7 +61,8 @@ def _as_yaml(content: bytes) -> bytes:
 
 
 def _requoted(string: re.Match[str]) -> str:
-    return '"' + json.loads(string[0]).encode("unicode_escape").decode().replace('"', r"\"") + '"'
+    text: str = json.loads(string[0])
+    return '"' + text.encode("unicode_escape").decode().replace('"', r"\"") + '"'
 
 
 def parse_documents(content: bytes, where: str) -> list[Any]:
