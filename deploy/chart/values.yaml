@@ -45,6 +45,8 @@ surge:
     limits: {memory: 512Mi}
 descheduler:
   enabled: false
+  # The Secrets that policies name for Prometheus, each as {namespace, name}. The account may read only these.
+  tokenSecrets: []
   replicas: 1
   resources:
     requests: {cpu: 100m, memory: 256Mi}

@@ -20,12 +20,17 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import chart
-from tests.support.pods import guarded_pod
+from tests.support.pods import guarded_pod, is_untouched, open_budget
 from tests.support.waiting import eventually
 from vacate.cli.doctoring.examination import examine
+from vacate.client.setup import migrate
 from vacate.domain.events import EVENT_TYPES
+from vacate.domain.values import Pause
 from vacate.errors import VacateError
 from vacate.monitoring.service import run_monitoring
+from vacate.reconciler.replacements import BREAKER
+from vacate.store import controls
+from vacate.store.database import Database
 
 METRIC = r"\b(?:vacate|process)_[a-z_]+"
 
@@ -142,6 +147,8 @@ async def test_two_processes_are_ready_and_export_what_happened_under_every_name
     await vacate.eviction(waiting, blocker="DisruptionBudget")
     await vacate.eviction(slow, blocker="Terminating")
     assert (await vacate.cli("pause", "--requester", "acme.io/other", "--reason", "test"))[0] == 0
+    async with Database(vacate.url) as database, database.transaction() as session:
+        await controls.set_paused(session, Pause("cluster", "another", BREAKER, "test"), paused=True)
 
     both = []
     for address in addresses:
@@ -155,6 +162,7 @@ async def test_two_processes_are_ready_and_export_what_happened_under_every_name
         assert value(samples, "vacate_waiting", kind="DisruptionBudget", waiting_helps="false") == 1
         assert value(samples, "vacate_budget_used_ratio", budget="each") == 0.25
         assert value(samples, "vacate_pauses", scope="requester", paused_by="person") == 1
+        assert value(samples, "vacate_pauses", scope="cluster", paused_by="vacate") == 1
     assert value(both, "vacate_eviction_calls_total", verdict="accepted") == 2
     assert value(both, "vacate_eviction_seconds_count", state="Evicted") == 1
     assert value(both, "vacate_events_total", type="dev.vacate.rejected.v1") == 1
@@ -205,6 +213,13 @@ async def test_outages_fail_only_readiness_and_the_log_stays_json_without_a_secr
         await answers(f"{address}readyz", 200)
         assert value(await scrape(address), "vacate_cluster_up") == 0
 
+        # The HTTP library logs a request that it cannot parse, with the line at fault.
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(address).port)
+        writer.write(f"GET /metrics HTTP/1.1\r\nAuthorization Bearer {token}\r\n\r\n".encode())
+        assert b" 400 " in await reader.readline()
+        writer.close()
+        await eventually(lambda: any(line.get("logger") == "aiohttp.server" for line in log_lines(process)))
+
         for outage in (relay.flowing.clear, relay.cut):
             outage()
             await answers(f"{address}readyz", 503)
@@ -229,6 +244,36 @@ async def test_a_port_that_is_taken_is_an_error_that_names_the_key(install):
             await run_monitoring(vacate.settings, ["web"])
 
 
+async def test_a_dump_restored_as_the_docs_say_is_paused_and_hears_a_later_withdrawal_again(
+    vacate, sandbox, cluster, ns, tmp_path
+):
+    withdrawn, wanted = [await guarded_pod(cluster, ns, name) for name in ("withdrawn", "wanted")]
+    for pod in (withdrawn, wanted):
+        await vacate.evict(pod)
+        await vacate.eviction(pod, blocker="DisruptionBudget")
+    programs, dump = sandbox.kubectl.parent, tmp_path / "dump"
+    await asyncio.to_thread(chart.run, programs / "pg_dump", "--format=custom", f"--file={dump}", vacate.url)
+    await vacate.intent("withdrawn", "Withdrawn")
+    await vacate.request("withdrawn", state="Canceled")
+    await vacate.until("SELECT published = position AS done FROM vacate.progress", done=True)
+    await vacate.stop()
+
+    await vacate.sql("DROP SCHEMA audit, vacate CASCADE")
+    chart.run(programs / "pg_restore", "--no-owner", "--no-acl", f"--dbname={vacate.url}", dump)
+    await migrate(vacate.settings)
+    assert await vacate.differences() == []
+    await vacate.request("withdrawn", intent="Eviction")
+    for name in ("withdrawn", "wanted"):
+        await open_budget(cluster, ns, name)
+    await vacate.start()
+    await vacate.request("withdrawn", state="Canceled")
+    assert "Postgres was restored" in (await troubles(vacate))["Fleet", "pause", "warning"]
+    assert await is_untouched(cluster, wanted)
+    assert (await vacate.cli("resume"))[0] == 0
+    await vacate.request("wanted", state="Evicted")
+    assert await is_untouched(cluster, withdrawn)
+
+
 async def troubles(vacate):
     """As {(subject, check, status): detail}."""
     found = {}
@@ -240,9 +285,8 @@ async def troubles(vacate):
     return found
 
 
-async def test_doctor_passes_a_sound_fleet_and_exits_1_with_a_fix_once_it_has_stopped(install, sandbox):
+async def test_doctor_passes_a_sound_fleet_and_exits_1_with_a_fix_once_it_has_stopped(install):
     vacate = await install(start=False)
-    vacate.configure(clusters=[vacate.cluster_entry(kubeconfig=str(chart.account_kubeconfig(sandbox)))])
     assert (await troubles(vacate)).keys() == {("Fleet", "projector", "warning")}
     await vacate.start()
     code, out, _ = await vacate.cli("doctor", "-o", "json")

@@ -3,7 +3,6 @@
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 
 import yaml
@@ -20,6 +19,7 @@ ALL_ACCESS = {
     "descheduler": {"enabled": True},
     "crds": {"install": False},
 }
+_granted = set()
 
 
 class CommandError(Exception):
@@ -67,11 +67,12 @@ def grant(sandbox, path, values, namespace, contexts):
     return path
 
 
-@cache
 def account_kubeconfig(sandbox):
-    return grant(
-        sandbox, sandbox.directory / "data/chart-kubeconfig", ALL_ACCESS, NAMESPACE, sandbox.contexts
-    )
+    """Made once in a process, so that the role is that of today's chart."""
+    path = sandbox.directory / "data/chart-kubeconfig"
+    if path not in _granted or not path.exists():
+        _granted.add(grant(sandbox, path, ALL_ACCESS, NAMESPACE, sandbox.contexts))
+    return path
 
 
 def alert_rules():

@@ -67,4 +67,21 @@ roleRef:
   name: {{ $name }}:{{ .Release.Namespace }}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
+{{- range .Values.descheduler.tokenSecrets }}
+{{- $role := printf "%s:%s:%s" $name $.Release.Namespace .name }}
+{{- $metadata := dict "name" $role "namespace" .namespace "labels" (include "vacate.labels" $ | fromYaml) | toJson }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{ $metadata }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .name | quote }}], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{ $metadata }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role | quote }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}
 {{- end }}

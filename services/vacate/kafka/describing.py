@@ -4,41 +4,38 @@ from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from vacate.config.settings import Kafka
 from vacate.kafka.connection import client_options, stop, translated
 
 
 class TopicSetup(NamedTuple):
+    # 0 for a topic that this user cannot see.
     partitions: int
     # The least of any partition.
     replicas: int
     in_sync: int
-    # Empty if this user may not describe the topic's configuration.
-    settings: dict[str, str]
+    # None if an ACL keeps them from this user, which Kafka says whether or not the topic exists.
+    settings: dict[str, str] | None
 
 
 async def describe_topics(settings: Kafka) -> tuple[int, dict[str, TopicSetup]]:
-    """The number of brokers, and those of our topics that exist."""
+    """The number of brokers, and each of our topics."""
     admin, found = AIOKafkaAdminClient(**client_options(settings)), {}
     try:
         async with translated(settings):
             await admin.start()
             brokers = len((await admin.describe_cluster())["brokers"])
-            # Asking about a missing topic by name would make some brokers create it.
-            ours = [
-                topic for topic in await admin.describe_topics() if topic["topic"] in set(settings.topics)
-            ]
-            resources = [ConfigResource(ConfigResourceType.TOPIC, topic["topic"]) for topic in ours]
-            configs = {
-                name: {key: value for key, value, *_ in entries}
-                for response in await admin.describe_configs(resources)
-                for _, _, _, name, entries in response.resources
-            }
+            # Asking for a missing topic's partitions by name would make some brokers create it.
+            seen = {topic["topic"]: topic["partitions"] for topic in await admin.describe_topics()}
+            resources = [ConfigResource(ConfigResourceType.TOPIC, name) for name in settings.topics]
+            (response,) = await admin.describe_configs(resources)
     finally:
         await stop(admin.close)
-    for topic in ours:
-        partitions = topic["partitions"]
+    for code, _, _, name, entries in response.resources:
+        partitions, refused = seen.get(name, ()), code == TopicAuthorizationFailedError.errno
         replicas, in_sync = (min((len(p[key]) for p in partitions), default=0) for key in ("replicas", "isr"))
-        found[topic["topic"]] = TopicSetup(len(partitions), replicas, in_sync, configs[topic["topic"]])
+        configs = None if refused else {key: value for key, value, *_ in entries}
+        found[name] = TopicSetup(len(partitions), replicas, in_sync, configs)
     return brokers, found

@@ -12,6 +12,8 @@ from vacate.store.queries.listings import all_clusters
 from vacate.store.queries.reading import Reading, reading
 
 _UNITS = {"request": rows.REQUESTS, "eviction": rows.EVICTIONS, "node": rows.NODES}
+# The projector, and parts such as vacate.dev/breaker.
+_OURSELVES = ("vacate", "vacate.dev")
 _WAIT_LABELS = "cluster unit kind waiting_helps"
 
 
@@ -78,7 +80,7 @@ async def _waits(store: Reading, gauges: Gauges) -> None:
 
 async def _limits(store: Reading, gauges: Gauges) -> None:
     pauses = Counter[tuple[str, ...]](
-        (control.pause.scope, "vacate" if control.pause.by == "vacate" else "person")
+        (control.pause.scope, "vacate" if control.pause.by.partition("/")[0] in _OURSELVES else "person")
         for control in store.pauses.values()
     )
     gauges.add("vacate_pauses", "Pauses in force.", "scope paused_by", pauses)

@@ -136,7 +136,8 @@ class ClusterChecks:
         )
         attached = any(responder.name == SURGE for responder in self._settings.responders)
         yield "surge", permissions.SURGE, "fault" if attached else "warning", "surge.enabled=true"
-        yield "the descheduler and plan", permissions.DESCHEDULER, "warning", "descheduler.enabled=true"
+        lack: Status = "fault" if self._settings.descheduler.policies else "warning"
+        yield "the descheduler and plan", permissions.DESCHEDULER, lack, "descheduler.enabled=true"
 
     async def _permissions(self) -> None:
         needs = list(self._needs())

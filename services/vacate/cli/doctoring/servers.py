@@ -87,11 +87,7 @@ async def check_kafka(settings: Kafka, kafka: Findings) -> None:
         return
     kafka.add("connection", "ok", f"{counted(brokers, 'broker')} at {','.join(settings.bootstrap_servers)}")
     for name in settings.topics:
-        if (topic := topics.get(name)) is None:
-            kafka.add(
-                "topic", "fault", f"{name} does not exist, or is hidden by an ACL", "Run `vacate migrate`."
-            )
-            continue
+        topic = topics[name]
         flaws = list(_flaws(settings, name, topic, brokers))
         for status, flaw, fix in flaws:
             kafka.add("topic", status, f"{name} {flaw}", fix)
@@ -104,6 +100,16 @@ def _flaws(settings: Kafka, name: str, topic: TopicSetup, brokers: int) -> Itera
     def setting(value: str) -> str:
         return f"kafka-configs.sh --alter --topic {name} --add-config {value}"
 
+    if not topic.partitions:
+        if topic.settings is None:
+            yield (
+                "warning",
+                "is hidden from this user, or missing",
+                "Run doctor as the projector's Kafka user.",
+            )
+        else:
+            yield "fault", "does not exist", "Run `vacate migrate`."
+        return
     if topic.replicas < min(3, brokers):
         yield (
             "warning",
@@ -116,7 +122,7 @@ def _flaws(settings: Kafka, name: str, topic: TopicSetup, brokers: int) -> Itera
             f"has {topic.partitions} partitions",
             "Have every producer key its intents by request.",
         )
-    if not (found := topic.settings):
+    if (found := topic.settings) is None:
         yield "warning", "has settings that cannot be read", "Grant this user DescribeConfigs on it."
         return
     if topic.in_sync < (needed := int(found.get("min.insync.replicas", 1))):
