@@ -17,6 +17,7 @@ import yaml
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from tests.support.chart import account_kubeconfig
 from tests.support.waiting import eventually
 from vacate.cli.services import serve
 from vacate.client.setup import migrate
@@ -62,7 +63,8 @@ class Installation:
         return {"bootstrap.servers": servers, "log_level": 0} | (options or {})
 
     def cluster_entry(self, name="cluster-1", **keys):
-        return {"name": name, "kubeconfig": str(self.sandbox.kubeconfig), "context": name} | keys
+        """As the chart's service account, so that every test also shows that its role is enough."""
+        return {"name": name, "kubeconfig": str(account_kubeconfig(self.sandbox)), "context": name} | keys
 
     def configure(self, **keys):
         """Write the configuration. Keys are the file's own; `clusters` defaults to cluster-1 alone."""
