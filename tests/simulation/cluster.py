@@ -33,6 +33,7 @@ class Life:
     created: datetime
     opted_out: bool
     node: str = ""
+    node_created: datetime | None = None
     bound_at: datetime | None = None
     # Who began its end: vacate or other.
     ended_by: str | None = None
@@ -55,6 +56,7 @@ class Cluster:
         self.on_sent = lambda cluster, name: None
         # Nodes that an admin cordoned while they bore no mark of vacate's.
         self.cordoned_by_admin = set()
+        self.ever_uncordoned = set()
         # What answers evictions in place of the usual rules, if anything.
         self.refusal = None
         self._due, self._made = False, 0
@@ -94,6 +96,7 @@ class Cluster:
         if cordoned and not self.is_marked(name):
             self.cordoned_by_admin.add(name)
         elif not cordoned:
+            self.ever_uncordoned.add(name)
             self.cordoned_by_admin.discard(name)
         self.api.patch("nodes", self.nodes[name], {"spec": {"unschedulable": cordoned or None}})
 
@@ -155,6 +158,7 @@ class Cluster:
             choices = ["n0"] if life.app == "agent" else open_nodes
             if choices and not life.node and not life.ended_by:
                 life.node, life.bound_at = self.random.choice(choices), self.loop.now()
+                life.node_created = self.nodes[life.node]["metadata"]["creationTimestamp"]
                 self.api.patch("pods", pod, {"spec": {"nodeName": life.node}})
                 self.loop.outside(self.random.choice((0.1, 1, 3)), self._start, pod)
         for app, budget in self.budgets.items():

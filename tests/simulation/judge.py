@@ -34,7 +34,7 @@ class Judge:
         self.contents, self.users = world.store.contents, world.users
         self.fold, self.answers, self.rejected = Fleet(), Counter(), set()
         self._clusters = {cluster.name: cluster for cluster in world.clusters}
-        self._in_flight, self._late = [], {}
+        self._in_flight, self._late, self._lifted_late = [], {}, set()
         world.store.on_commit = self._committed
         for cluster in world.clusters:
             cluster.judge = self
@@ -120,6 +120,8 @@ class Judge:
     def node_patched(self, cluster, name, late):
         # A cordon that is held up on its way can land after its slot was returned. It is then only lifted.
         self._late[cluster.name, name] = late
+        if late and not cluster.is_marked(name):
+            self._lifted_late.add((cluster.name, name))
         if name in cluster.cordoned_by_admin:
             kept = cluster.nodes[name]["spec"].get("unschedulable") and not cluster.is_marked(name)
             self.require(kept, UNDO, f"the admin's cordon of {cluster.name}/{name} was taken or lifted")
@@ -190,6 +192,11 @@ class Judge:
             case ev.TurnEnded(state="Interrupted") if "heartbeat" in event.message:
                 dropped = (event.eviction, event.responder) in self.users.dropped
                 self.require(dropped, OUR_OUTAGE, f"{event}, though it never fell silent")
+            case ev.NodeChanged(state="Released") if entry.cause_source.startswith("/vacate/reconciler"):
+                touched = event.node in self._clusters[event.cluster].ever_uncordoned
+                self.require(
+                    touched or (event.cluster, event.node) in self._lifted_late, UNDO, f"{event} unasked"
+                )
             case ev.NodeChanged(state="Empty" | "SafeToPowerOff"):
                 cordoned_at = self.fold.nodes[event.request][event.node].cordoned_at
                 left = [
@@ -225,9 +232,10 @@ class Judge:
 
 def _covers(target, sent, life):
     # Kubernetes stamps a pod in whole seconds, so no finer line can be drawn.
-    existed = life.created <= START + timedelta(seconds=sent.at)
+    asked_at = START + timedelta(seconds=sent.at)
+    existed = life.created <= asked_at
     if pod := target.get("pod"):
         return pod["uid"] == life.uid if "uid" in pod else pod["name"] == life.name and existed
     if pods := target.get("pods"):
         return pods["selector"] == f"app={life.app}" and existed
-    return life.node in target["nodes"]["names"]
+    return life.node in target["nodes"]["names"] and life.node_created <= asked_at

@@ -121,3 +121,17 @@ def test_only_the_limit_on_staleness_stops_a_call_behind_an_unread_withdrawal(mo
     monkeypatch.setattr("vacate.reconciler.follower.FRESH_FOR", timedelta(hours=1))
     with pytest.raises(BrokenPromise, match=WANTED):
         play(script)
+
+
+def test_a_drain_leaves_the_pods_of_a_new_node_that_has_the_old_ones_name():
+    async def script(world):
+        cluster = world.clusters[0]
+        ask(world, {"nodes": {"names": ["n0", "n1"], "maxNodes": 1}})
+        await asyncio.sleep(5)
+        cluster.api.lagging["nodes"] = world.loop.time() + 20
+        for other in ("n1", "n2", "n3"):
+            cluster.cordon(other, True)
+        cluster.replace_node("n0")
+        await asyncio.sleep(25)
+
+    assert [node.state for node in play(script).store.contents["nodes"]] == ["Gone", "Released"]

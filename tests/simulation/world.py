@@ -105,9 +105,9 @@ class World:
             yield
 
     def _on_log(self, logger, level, line):
-        if line.pop("exc_info", None):
-            # A work queue outlives a bug in a step, and a run must not.
-            self.loop.failure = self.loop.failure or sys.exception()
+        if error := line.pop("exc_info", None):
+            # The services outlive a bug in a step, and a run must not.
+            self.loop.failure = self.loop.failure or (sys.exception() if error is True else error)
         self.loop.note(f"{PROCESS.get().name}: {line}")
         raise structlog.DropEvent
 

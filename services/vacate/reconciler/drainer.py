@@ -7,7 +7,7 @@ from vacate.domain.inputs import NodeBack, NodeSeen
 from vacate.domain.model import DrainedNode, Entity, Request
 from vacate.domain.opt_outs import DRAIN
 from vacate.domain.policy import selects
-from vacate.domain.values import Blocker, NodeState
+from vacate.domain.values import Blocker, NodeState, pause_key
 from vacate.kube import resources
 from vacate.kube.api import ApiError
 from vacate.kube.records import AttachmentRecord, NodeRecord, PodRecord, read_bound_volume, read_node
@@ -70,13 +70,15 @@ class Drainer:
         if not seen.synced:
             return 0.5
         node, waits = seen.nodes.items.get(name), []
-        # A slot is never given back on the word of the watch, which may not show our own cordon yet.
+        # A node is never given back on the word of the watch, which may not show our own cordon yet.
         if any(
-            node is None or row.uid != node.uid or row.state == "Released"
+            node is None
+            or row.uid != node.uid
+            or row.state == "Released"
+            or (row.listed and not node.unschedulable)
             for row in wanted.drains_of_node[name]
         ):
-            raw = await seen.api.get(resources.NODES.path(name=name))
-            node = read_node(raw) if raw else None
+            node = await self._read(name)
         rows = list(wanted.drains_of_node[name])
         waits += [self._say(row, "Gone") for row in rows if node is None or row.uid != node.uid]
         if node is None:
@@ -89,6 +91,8 @@ class Drainer:
             if node.annotations.get(CORDONED_BY) == wanted.fleet_id:
                 if asyncio.get_running_loop().time() > wanted.read_valid_until:
                     return 0.2
+                if not any(row.state == "Released" for row in rows) and not self._knows_every_drain():
+                    return 0.5
                 node = await self._set_cordon(node, False)
         elif not node.unschedulable:
             return await self._cordon(node, holders)
@@ -103,6 +107,23 @@ class Drainer:
                 detail = "it is released, and counts as out of service until it is Ready"
                 waits.append(self._say(row, "Released", Blocker("NodeNotReady", f"Node {name}", detail)))
         return min(filter(None, waits), default=None)
+
+    def _knows_every_drain(self) -> bool:
+        """After a restore, the drain behind a cordon has yet to be read again, and then to be resumed."""
+        wanted = self._site.wanted
+        control = wanted.controls.get(pause_key("fleet", ""))
+        return wanted.trusted and (
+            control is None or (not control.paused and control.at < wanted.caught_up_at)
+        )
+
+    async def _read(self, name: str) -> NodeRecord | None:
+        raw = await self._site.seen.api.get(resources.NODES.path(name=name))
+        return read_node(raw) if raw else None
+
+    async def _watch_is_behind(self, row: DrainedNode) -> bool:
+        """The cordon may be gone, or another machine may have taken the name, which is all that pods know."""
+        node = await self._read(row.node)
+        return node is None or node.uid != row.uid or not node.unschedulable
 
     def _say(self, row: DrainedNode, state: NodeState, blocker: Blocker | None = None) -> float | None:
         if (row.state, row.blocker) == (state, blocker):
@@ -169,6 +190,8 @@ class Drainer:
             subject = ("pods", *_subject(row), row.listed and tuple(pod.uid for pod in new))
             if site.outbox.is_awaited(subject):
                 return 1.0
+            if await self._watch_is_behind(row):
+                return 0.5
             return site.outbox.say(subject, *site.found(request, new, row.node, site.now()))
         if pods and len(left_behind) == len(pods):
             why = request.failed.get(pods[0].uid, "it arrived after the drain had finished")
@@ -177,6 +200,8 @@ class Drainer:
             )
         if pods:
             return self._say(row, "Draining") or (1.0 if residents else None)
+        if row.state != "SafeToPowerOff" and await self._watch_is_behind(row):
+            return 0.5
         if attached := await self._unused(attachments, residents):
             about = f"VolumeAttachment {attached[0].name}"
             return self._say(
