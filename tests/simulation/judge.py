@@ -188,7 +188,9 @@ class Judge:
                 true &= {"vacate": life.accepted, "other": life.ended_by == "other"}.get(
                     event.removed_by, True
                 )
-                self.require(true, TRUE_OUTCOME, f"{event} was recorded of {life}")
+                self.require(
+                    true or self._is_forgotten(life), TRUE_OUTCOME, f"{event} was recorded of {life}"
+                )
             case ev.TurnEnded(state="Interrupted") if "heartbeat" in event.message:
                 dropped = (event.eviction, event.responder) in self.users.dropped
                 self.require(dropped, OUR_OUTAGE, f"{event}, though it never fell silent")
@@ -206,6 +208,12 @@ class Judge:
                     if cordoned_at is None or life.bound_at < cordoned_at
                 ]
                 self.require(not left, TRUE_OUTCOME, f"{event} with {left} on it")
+
+    def _is_forgotten(self, life):
+        """Whether an earlier eviction saw the pod go, so long ago that reconcilers no longer know of it."""
+        since = self.loop.now() - timedelta(seconds=self.world.settings.object_retention)
+        earlier = (eviction for eviction in self.fold.evictions.values() if eviction.pod.uid == life.uid)
+        return any(eviction.state == "Evicted" and eviction.finished_at < since for eviction in earlier)
 
     def waits_have_reasons(self, unchanged_since):
         """For when nothing has been wrong for a while. `unchanged_since` is a position."""

@@ -135,3 +135,24 @@ def test_a_drain_leaves_the_pods_of_a_new_node_that_has_the_old_ones_name():
         await asyncio.sleep(25)
 
     assert [node.state for node in play(script).store.contents["nodes"]] == ["Gone", "Released"]
+
+
+def test_a_late_second_eviction_of_a_pod_that_we_removed_says_so_too():
+    async def script(world):
+        cluster = world.clusters[0]
+        target = {"namespace": "shop", "name": "cache-0", "uid": cluster.life(cluster.pods["cache-0"]).uid}
+        ask(world, {"pod": target})
+        await next_change(world, 2, lost=False)
+        world.kafka.hidden_from[world.topics.observations] = len(
+            world.kafka.records[world.topics.observations]
+        )
+        # Its report is held back, and overtaken by the one that the pod has gone.
+        ask(world, {"pod": target})
+        await asyncio.sleep(9)
+        records = world.kafka.records[world.topics.observations]
+        start = world.kafka.hidden_from.pop(world.topics.observations)
+        held = sorted(records[start:], key=lambda record: b"PodsFound" in record.value)
+        records[start:] = [record._replace(offset=start + n) for n, record in enumerate(held)]
+        await asyncio.sleep(2)
+
+    assert outcomes(play(script)) == [("Evicted", "vacate")] * 2

@@ -158,6 +158,10 @@ class Tracker:
                 return 1.0
             attempt.deleted = True
         removed_by: RemovedBy = "vacate" if attempt.called else "unknown" if attempt.maybe_ours else "other"
+        for earlier in self._site.wanted.finished_by_pod[eviction.pod.uid]:
+            # A request can find a pod just before it goes, and be read just after.
+            if removed_by == "other" and pod is None and earlier.reason == "PodDeleted":
+                removed_by = earlier.removed_by or removed_by
         gone = Gone(eviction.id, "PodTerminal" if pod else "PodDeleted", removed_by)
         return self._site.outbox.say(("end", eviction.id), gone)
 

@@ -36,6 +36,7 @@ class Wanted:
         self.requests: dict[str, Request] = {}
         self.evictions: dict[str, Eviction] = {}
         self.open_by_pod: dict[str, Eviction] = {}
+        self.finished_by_pod: Index[str, Eviction] = Index()
         self.open_by_namespace: Index[str, Eviction] = Index()
         # By request, then by eviction and by pod UID.
         self.evictions_of: Index[str, Eviction] = Index()
@@ -98,6 +99,7 @@ class Wanted:
             self.open_by_pod[pod.uid] = eviction
             self.open_by_namespace.put(pod.namespace, eviction.id, eviction)
         else:
+            self.finished_by_pod.put(pod.uid, eviction.id, eviction)
             self.open_by_namespace.remove(pod.namespace, eviction.id)
             if pod.uid in self.open_by_pod and self.open_by_pod[pod.uid].id == eviction.id:
                 del self.open_by_pod[pod.uid]
@@ -111,6 +113,7 @@ class Wanted:
 
     def forget_eviction(self, eviction: Eviction) -> None:
         del self.evictions[eviction.id]
+        self.finished_by_pod.remove(eviction.pod.uid, eviction.id)
         for claim in eviction.claims:
             self.evictions_of.remove(claim.request, eviction.id)
             self.claimed.remove((claim.request, claim.attempt), eviction.pod.uid)
