@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from tests.domain.world import B, World, only, pod, refusal
 from vacate.domain import events as ev
@@ -108,6 +109,21 @@ def test_a_responder_gets_its_whole_time_anew_after_an_outage_of_ours(world, out
     world.wait(50)
     outage(world)
     world.wait(0)
+    world.wait(59)
+    assert states(world)[0] == "Active"
+    world.wait(2)
+    assert states(world)[0] == "Interrupted"
+
+
+@pytest.mark.parametrize(("ours", "state"), [(True, "Active"), (False, "Interrupted")])
+def test_an_object_that_cannot_be_written_stops_only_its_own_responders_clock(world, ours, state):
+    (eviction,) = world.fleet.evictions
+    cluster_trouble(unshown=(eviction if ours else "00000000-0000-4000-8000-000000000000",))(world)
+    assert states(world)[0] == state
+
+
+def test_a_shorter_deadline_does_not_cut_a_turn_that_was_assigned_under_the_longer(world):
+    world.send(seen.Configure(replace(world.fleet.policy, heartbeat_deadline_seconds=5)))
     world.wait(59)
     assert states(world)[0] == "Active"
     world.wait(2)

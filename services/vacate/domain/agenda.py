@@ -48,6 +48,8 @@ class Agenda:
         self.touched: dict[int, Entity] = {}
         self.caught_up_at = LONG_AGO
         self.heard_at: dict[str, datetime] = {}
+        # By open eviction: when its object was last said not to show its turn.
+        self.unshown_at: dict[str, datetime] = {}
         self.queues = Queues()
         self.slots = Slots(self.queues.stir)
         self.gate_timers = Timers()

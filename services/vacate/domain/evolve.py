@@ -259,6 +259,8 @@ def _admitted(fleet: Fleet, event: ev.EvictionAdmitted, at: datetime) -> None:
 def _turn_started(fleet: Fleet, event: ev.TurnStarted, at: datetime) -> None:
     turn = _turn(fleet, event)
     turn.state, turn.started_at = "Active", at
+    if isinstance(event, ev.TurnAssigned):
+        turn.heartbeat_deadline_seconds = event.heartbeat_deadline_seconds
     blocker = None if event.responder == EVICTOR else Blocker("Responder", event.responder)
     _block(fleet.evictions[event.eviction], blocker, at)
 

@@ -190,7 +190,9 @@ class Report(Value, frozen=True):
     observations: tuple[AnyObservation, ...] = ()
     # Why the cluster cannot be reached, if it cannot.
     error: str = ""
-    # Eviction objects cannot be written, so a responder in the cluster may not know of its turn.
+    # The evictions whose objects do not show their turn, so a responder in the cluster cannot know of it.
+    unshown: tuple[Id, ...] = ()
+    # There are too many of those to list.
     mute: bool = False
 
 

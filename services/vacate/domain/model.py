@@ -94,6 +94,7 @@ class Turn(Struct, omit_defaults=True, rename="camel", gc=False):
     heartbeat_at: datetime | None = None
     finished_at: datetime | None = None
     expected_completion_time: datetime | None = None
+    heartbeat_deadline_seconds: float = 0
     message: str = ""
     channel: Channel | None = None
     # The responder's entry in the Eviction object as last reported, so that it is reported once.

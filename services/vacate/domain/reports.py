@@ -19,6 +19,9 @@ def decide_report(fleet: Fleet, report: seen.Report, now: datetime) -> Iterator[
     if (cluster and report.epoch < cluster.epoch) or report.epoch > now + timedelta(hours=1):
         return
     fleet.agenda.hear(report.cluster, min(report.at, now), mute=report.mute)
+    for eviction_id in report.unshown:
+        if (eviction := fleet.evictions.get(eviction_id)) and eviction.finished_at is None:
+            fleet.agenda.unshown_at[eviction_id] = min(report.at, now)
     state: ClusterState = "Reachable"
     if report.error:
         state = "Away" if cluster and cluster.state == "Away" else "Unreachable"

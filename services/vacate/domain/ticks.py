@@ -114,6 +114,7 @@ def _review_eviction(fleet: Fleet, eviction: Eviction, now: datetime) -> Iterato
     lines: tuple[Line, ...] = ()
     if eviction.finished_at is not None:
         agenda.let_sleep(eviction)
+        agenda.unshown_at.pop(eviction.id, None)
         agenda.queues.place(eviction, lines)
         return
     for claim in eviction.claims:

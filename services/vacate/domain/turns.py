@@ -8,6 +8,7 @@ from vacate.domain import lifecycle, rules
 from vacate.domain.fleet import Fleet
 from vacate.domain.inputs import Progress
 from vacate.domain.model import EVICTOR, Eviction, Turn
+from vacate.domain.policy import Policy
 
 _RECHECK = timedelta(seconds=0.5)
 
@@ -71,7 +72,8 @@ def watch_turn(fleet: Fleet, eviction: Eviction, turn: Turn, now: datetime) -> I
     if why is None and cluster.state == "Reachable":
         # After any outage of ours the responder gets its whole time anew.
         since = max(turn.heartbeat_at or turn.started_at, cluster.since, agenda.hearing_since(cluster.name))
-        limit = fleet.policy.heartbeat_deadline_seconds
+        since = max(since, agenda.unshown_at.get(eviction.id, since))
+        limit = allowed_silence(fleet.policy, turn)
         due = since + timedelta(seconds=limit)
         if min(agenda.caught_up_at, agenda.heard_at.get(cluster.name, since)) >= due:
             why = f"no heartbeat for {limit:g} s"
@@ -80,6 +82,11 @@ def watch_turn(fleet: Fleet, eviction: Eviction, turn: Turn, now: datetime) -> I
     if why:
         yield ev.TurnEnded(eviction.id, turn.responder, "Interrupted", why)
         yield from start_next_turn(fleet, eviction, now)
+
+
+def allowed_silence(policy: Policy, turn: Turn) -> float:
+    """A responder paces itself by its assignment, so a shorter setting holds only from the next turn."""
+    return max(policy.heartbeat_deadline_seconds, turn.heartbeat_deadline_seconds)
 
 
 def deadline_cut_off(eviction: Eviction, started_at: datetime) -> datetime | None:

@@ -19,8 +19,8 @@ _ROLES = ("requester", "responder", "requester-responder")
 _COALESCE_SECONDS = 1.0
 # Writes give way to a backlog of calls, but not for longer than this.
 _GIVE_WAY_SECONDS, _BACKLOG = 30.0, 8
-# A turn that has not been shown after this long stops the responders' clocks, until a later look.
-_SHOW_WITHIN_SECONDS, _MUTE_SECONDS = 0.5, 1.0
+# A turn that has not been shown after this long stops its responder's clock.
+_SHOW_WITHIN_SECONDS = 0.5
 
 
 class EvictionObjects:
@@ -32,7 +32,7 @@ class EvictionObjects:
         self._put_off_since: dict[str, float] = {}
         self._unshown_since: dict[str, float] = {}
         site.wanted.listeners.append(self._on_entity)
-        site.wanted.on_read.append(self._own_up)
+        site.outbox.unshown = self._unshown
         self._mirror.listeners.append(self._on_object)
 
     def _on_entity(self, entity: Entity) -> None:
@@ -63,14 +63,10 @@ class EvictionObjects:
             self._unshown_since.pop(eviction_id, None)
         self.queue.add(eviction_id, first=turn is not None)
 
-    def _own_up(self) -> None:
+    def _unshown(self) -> tuple[str, ...]:
         """Whether a write fails, hangs or waits in line, a responder in the cluster cannot see its turn."""
-        now = asyncio.get_running_loop().time()
-        if now - next(iter(self._unshown_since.values()), now) > _SHOW_WITHIN_SECONDS:
-            outbox = self._site.outbox
-            if outbox.mute_until < now:
-                outbox.nudge()
-            outbox.mute_until = now + _MUTE_SECONDS
+        overdue = asyncio.get_running_loop().time() - _SHOW_WITHIN_SECONDS
+        return tuple(eviction for eviction, since in self._unshown_since.items() if since < overdue)
 
     async def _step(self, eviction_id: str) -> float | None:
         site, now = self._site, asyncio.get_running_loop().time()

@@ -19,6 +19,7 @@ RECHECK_SECONDS = 5.0
 _HEARTBEAT_SECONDS = 2.0
 _REPEAT_AFTER = timedelta(seconds=3)
 _REPORT_BYTES = 400_000
+_MAX_UNSHOWN = 5000
 
 
 class _Said:
@@ -37,7 +38,7 @@ class Outbox:
         self._news = asyncio.Event()
         # Why the cluster cannot be reached, "" if it can, or None while that is not known.
         self.health: Callable[[], str | None] = lambda: None
-        self.mute_until = 0.0
+        self.unshown: Callable[[], tuple[str, ...]] = tuple
 
     def say(self, subject: Hashable, *observations: AnyObservation) -> float:
         """Send these, unless they are the last thing said on the subject and may still be on their way."""
@@ -73,10 +74,19 @@ class Outbox:
         error, batch = self.health(), self._pending[:]
         if error is None and not batch:
             return
-        wanted, mute = self._wanted, asyncio.get_running_loop().time() < self.mute_until
+        wanted, unshown = self._wanted, self.unshown()
+        mute = len(unshown) > _MAX_UNSHOWN
         error = "its watches are starting" if error is None else error[:1000]
         reports = (
-            Report(wanted.cluster, wanted.epoch, wanted.clock.now(), observations, error, mute)
+            Report(
+                wanted.cluster,
+                wanted.epoch,
+                wanted.clock.now(),
+                observations,
+                error,
+                () if mute else unshown,
+                mute,
+            )
             for observations in _in_messages(batch)
         )
         await self._sender.send(

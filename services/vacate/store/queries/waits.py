@@ -107,7 +107,7 @@ def turn_record(reading: Reading, eviction: Eviction, turn: Turn) -> TurnRecord:
         # Silence does not count against a responder during an outage of ours.
         if cluster.state == "Reachable" and reading.projector().state == "Running":
             heard = max(turn.heartbeat_at or turn.started_at, cluster.since)
-            ends.append(heard + timedelta(seconds=reading.policy.heartbeat_deadline_seconds))
+            ends.append(heard + timedelta(seconds=turns.allowed_silence(reading.policy, turn)))
         deadline = min(filter(None, ends), default=None)
     return TurnRecord(
         *(turn.responder, turn.priority, turn.state, turn.message),
