@@ -5,16 +5,16 @@ INSTALLED := .venv/.installed
 # Each has a sandbox of its own. The tests mostly wait, so two cores carry more than one.
 WORKERS ?= 2
 
-.PHONY: demo test test-browser lint bench soak
+.PHONY: demo test test-system lint bench soak
 
 demo: $(INSTALLED)
 	$(BIN)/vacate demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(WORKERS) -m "not browser" $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m "not system" $(ARGS)
 
-test-browser: $(INSTALLED)
-	$(BIN)/pytest -m browser tests/e2e/test_web.py $(ARGS)
+test-system: $(INSTALLED)
+	$(BIN)/pytest -m system $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

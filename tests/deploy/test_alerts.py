@@ -4,11 +4,14 @@ import json
 import re
 import shutil
 
+import pytest
 import yaml
 
 from tests.support.chart import CHART, alert_rules, dashboard_queries, run
 from vacate.domain.events import DeadlineMissed, Rejected
 from vacate.sandbox import tools
+
+pytestmark = pytest.mark.system
 
 ALERTS = CHART / "monitoring/alerts.yaml"
 HOUR = 60

@@ -15,7 +15,7 @@ TOKEN = "correct-horse-battery"
 expect.set_options(timeout=30_000)
 
 
-@pytest.mark.browser
+@pytest.mark.system
 async def test_the_page_follows_a_drain_live_and_shows_users_text_as_text(install, cluster, ns):
     vacate = await install(budgets=BUDGETS)
     # For the page alone, which must start with no Kafka.
