@@ -110,6 +110,21 @@ async def test_a_rerun_fails_once_a_node_is_back_in_service_and_leaves_both_node
     assert await cluster.get("pods", "new", ns)
 
 
+async def test_a_node_that_was_uncordoned_while_no_reconciler_ran_is_not_called_safe(install, cluster):
+    vacate = await install(start=False)
+    await vacate.spawn("run", "projector")
+    reconciler = await vacate.spawn("run", "reconciler")
+    _, (node,) = await make_pool(cluster, 1)
+    assert (await vacate.cli("drain", node))[0] == 0
+    reconciler.kill()
+    await cluster.patch("nodes", node, {"spec": {"unschedulable": None}})
+    again = await vacate.spawn("drain", node)
+    await eventually(lambda: "no reconciler is running" in again.log.read_text())
+    await vacate.spawn("run", "reconciler")
+    assert await again.wait() == 1
+    assert f"back in service: {node}" in again.log.read_text()
+
+
 async def test_a_drain_with_a_pod_left_is_tried_again_without_uncordoning_a_safe_node(vacate, cluster, ns):
     _, (stuck, safe) = await make_pool(cluster, 2)
     await cluster.deployment(ns, "pinned", pod_spec={"nodeName": stuck})

@@ -1,7 +1,7 @@
 """What the commands that send intents read: the requests that they are about, and how those are doing."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from msgspec import Struct, json
@@ -14,6 +14,8 @@ from vacate.store import controls, feed, leases, tables
 from vacate.store.database import Session
 
 MAX_WAITS = 1000
+# A reconciler says that it reaches its cluster first, and then what changed there while it was away.
+_REPORTED_WITHIN = timedelta(seconds=3)
 
 
 class Wait(Struct, rename="camel"):
@@ -34,11 +36,20 @@ class Health(NamedTuple):
     # By cluster: why nothing happens in it.
     outages: dict[str, str]
     pauses: dict[str, Pause]
+    # The clusters whose present reconciler has reported, each with the time at which it renewed its lease.
+    reporting: dict[str, tuple[Cluster, datetime]]
 
-    def sees(self, cluster: str) -> bool:
-        """Whether what the tables say of the cluster is up to date."""
-        fresh = self.caught_up_at is not None and self.now - self.caught_up_at < FRESH_FOR
-        return self.projector_runs and fresh and cluster not in self.outages
+    def vouches_for(self, node: DrainedNode, asked_at: datetime) -> bool:
+        """Whether the node's row is up to date. Unwatched, it may have been put back into service."""
+        if node.cluster in self.outages or node.cluster not in self.reporting or not self.projector_runs:
+            return False
+        if self.caught_up_at is None or self.now - self.caught_up_at >= FRESH_FOR:
+            return False
+        cluster, renewed_at = self.reporting[node.cluster]
+        # A lease outlives a killed holder.
+        lives = max(renewed_at, node.cordoned_at or renewed_at) >= asked_at
+        settled = self.caught_up_at - cluster.since >= _REPORTED_WITHIN
+        return lives and (settled or node.position > cluster.position)
 
 
 class Outlook(NamedTuple):
@@ -58,7 +69,12 @@ async def read_health(session: Session, clusters: Collection[str]) -> Health:
     known: list[Cluster] = tables.entities(rows)
     outages = {c.name: c.error for c in known if c.name in clusters and c.state != "Reachable"}
     outages |= {name: "no reconciler is running" for name in clusters if leases.of_cluster(name) not in live}
-    return Health(head.now, leases.PROJECTOR in live, head.caught_up_at, outages, await read_pauses(session))
+    reporting = {}
+    for cluster in known:
+        if (lease := head.leases.get(leases.of_cluster(cluster.name))) and lease[0] == cluster.epoch:
+            reporting[cluster.name] = cluster, lease[1] - timedelta(seconds=leases.LEASE_SECONDS)
+    pauses = await read_pauses(session)
+    return Health(head.now, leases.PROJECTOR in live, head.caught_up_at, outages, pauses, reporting)
 
 
 def _outlook(found: list[object], waits: list[Wait]) -> Outlook:

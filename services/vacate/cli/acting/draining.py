@@ -153,6 +153,7 @@ async def drain(desk: Desk, intents: list[IntentData], wait: bool, command: str 
             # If Kafka is away, that is better learnt before a command has run than at its release.
             await desk.client()
             stack.push_async_callback(executor.finish)
+        asked_at = (await desk.health()).now
         known, earlier = await _earlier(desk, intents, wait)
         await desk.submit(_errands(desk, intents, known, earlier), wait)
         if not wait:
@@ -164,11 +165,10 @@ async def drain(desk: Desk, intents: list[IntentData], wait: bool, command: str 
         def is_over(health: Health) -> bool:
             nodes = [node for nodes in desk.outlook.nodes.values() for node in nodes]
             if executor:
-                executor.start_for_safe_nodes(health)
+                executor.start_for_safe_nodes(health, asked_at)
                 if executor.failures or executor.is_busy:
                     return not executor.is_busy
-            # While vacate cannot see a cluster, a node there may have been put back into service.
-            unseen = any(node.held and not health.sees(node.cluster) for node in nodes)
+            unseen = any(node.held and not health.vouches_for(node, asked_at) for node in nodes)
             pending = {"Empty", "SafeToPowerOff"} if executor else {"Empty"}
             busy = any(node.busy or node.state in pending for node in nodes)
             return all(request.finished_at for request in desk.requests) and not busy and not unseen

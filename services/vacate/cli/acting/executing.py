@@ -4,6 +4,7 @@ import asyncio
 import os
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from contextlib import suppress
+from datetime import datetime
 
 from vacate.cli.acting.desk import Desk
 from vacate.client import WaitTimeoutError
@@ -28,7 +29,7 @@ class Executor:
     def is_busy(self) -> bool:
         return self._running > 0
 
-    def start_for_safe_nodes(self, health: Health) -> None:
+    def start_for_safe_nodes(self, health: Health, asked_at: datetime) -> None:
         """After a failure nothing more starts: what broke one node may break them all."""
         for request in self._desk.requests:
             for node in self._desk.outlook.nodes[request.id]:
@@ -38,7 +39,11 @@ class Executor:
                     if not self._told_of_pause:
                         self._desk.screen.say(f"No command starts while {pause.detail}", warning=True)
                     self._told_of_pause = True
-                elif health.sees(request.cluster) and not self.failures and self._running < COMMANDS_AT_ONCE:
+                elif (
+                    health.vouches_for(node, asked_at)
+                    and not self.failures
+                    and self._running < COMMANDS_AT_ONCE
+                ):
                     self._running += 1
                     job = self._serve(request, node.node)
                     self._tasks[request.id, node.node] = asyncio.create_task(job, name=f"exec {node.node}")
