@@ -118,7 +118,7 @@ class ClusterApi:
                     old, self._transport = self._transport, await open_transport(self._cluster)
                     self._rejected = False
                     if old:
-                        await old.session.close()
+                        await old.close()
                 if self._transport.is_due:
                     await self._transport.refresh()
         return self._transport
@@ -154,12 +154,18 @@ class ClusterApi:
                 API_RESPONSES.labels(self.name, method, response.status).inc()
                 if response.status == 401 and transport is self._transport:
                     self._rejected = True
+                transport.responses.add(response)
                 yield response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             cause = getattr(error, "certificate_error", None) or "cannot connect"
             raise UnreachableError(f"the API server at {transport.host}: {cause}", sent=False) from None
         except (aiohttp.ClientError, OSError):
             raise UnreachableError(f"the API server at {transport.host}: no answer", sent=True) from None
+        except AssertionError:
+            # aiohttp tries a read again when its connection ends, even if that is since the session closed.
+            if not transport.session.closed:
+                raise
+            raise UnreachableError("the connection was replaced", sent=True) from None
 
     async def request(
         self,
@@ -219,4 +225,4 @@ class ClusterApi:
 
     async def __aexit__(self, *_: object) -> None:
         if self._transport:
-            await self._transport.session.close()
+            await self._transport.close()

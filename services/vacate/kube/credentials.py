@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 from typing import Any
+from weakref import WeakSet
 
 import aiohttp
 from kubernetes_asyncio.client.configuration import Configuration
@@ -26,7 +27,14 @@ class Transport:
         self.host: str = str(configuration.host).rstrip("/")
         self.options: dict[str, Any] = {"proxy": rest.proxy, "server_hostname": rest.server_hostname}
         self.headers: dict[str, str] = {}
+        self.responses: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._due_at = -float("inf")
+
+    async def close(self) -> None:
+        """Closing only the session would leave a watch waiting for good, with no error and no timeout."""
+        for response in list(self.responses):
+            response.close()
+        await self.session.close()
 
     @property
     def is_due(self) -> bool:
