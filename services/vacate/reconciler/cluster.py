@@ -8,7 +8,7 @@ import structlog
 
 from vacate.domain.policy import Mode
 from vacate.domain.values import Pause
-from vacate.errors import VacateError
+from vacate.errors import UnavailableError, VacateError
 from vacate.kafka.sender import Sender
 from vacate.kube.api import ClusterApi
 from vacate.reconciler.drainer import Drainer
@@ -25,7 +25,7 @@ from vacate.reconciler.wanted import Wanted
 from vacate.reconciler.workqueue import WorkQueue
 from vacate.store import controls, feed
 from vacate.store.database import Database
-from vacate.tasks import persist, together
+from vacate.tasks import persist, together, wait_for_event
 
 log = structlog.get_logger(service="reconciler")
 
@@ -51,7 +51,9 @@ class ClusterReconciler:
         self._queues.append(RequestObjects(site, database).queue)
         if mode != "none":
             self._queues.append(EvictionObjects(site, self._tracker.evictor.queue).queue)
-        self._identity = ""
+        # Why the name no longer stands for the cluster that it leads to, if it does not.
+        self._mistaken = ""
+        self._probe_wanted = asyncio.Event()
         self._was_up = False
         site.outbox.health = lambda: site.outage or ("" if self._was_up else None)
 
@@ -83,18 +85,23 @@ class ClusterReconciler:
 
     async def _probe(self) -> None:
         """A stalled server breaks no watch for a long while, and another cluster's breaks none at all."""
-        seen = self.site.seen
+        seen, known = self.site.seen, ""
         while True:
+            asked_at = asyncio.get_running_loop().time()
             try:
-                if (identity := await seen.api.identity()) != self._identity:
-                    seen.doubt = "its identity is being checked"
+                if (identity := await seen.api.identity()) != known:
+                    seen.doubt = seen.doubt or "its identity is being checked"
                     async with self._database.connect() as session:
                         await feed.claim_identity(session, self.site.wanted.cluster, identity)
-                    self._identity = identity
-                seen.doubt = ""
-            except VacateError as error:
+            except UnavailableError as error:
                 seen.doubt = str(error)
-            await asyncio.sleep(_PROBE_SECONDS if not seen.doubt else 0.5)
+            except VacateError as error:
+                seen.doubt = self._mistaken = str(error)
+            else:
+                if self._mistaken or known not in ("", identity):
+                    raise UnavailableError("its watches have followed another cluster, and must start afresh")
+                known, seen.doubt, seen.identified_at = identity, "", asked_at
+            await wait_for_event(self._probe_wanted, _PROBE_SECONDS if not seen.doubt else 0.5)
 
     async def _watch_health(self) -> None:
         site, loop = self.site, asyncio.get_running_loop()
@@ -102,12 +109,14 @@ class ClusterReconciler:
         while True:
             if site.seen.synced:
                 broken_since = loop.time()
+            elif site.seen.awaits_identity:
+                self._probe_wanted.set()
             failing = site.seen.error and loop.time() - broken_since > _OUTAGE_AFTER_SECONDS
             # The first cause stands for the whole outage, so that a long one is not an event a retry.
             outage = (
                 ""
                 if site.seen.synced
-                else site.seen.fault or site.outage or (site.seen.error if failing else "")
+                else site.seen.fault or self._mistaken or site.outage or (site.seen.error if failing else "")
             )
             if (synced, site.outage) != (site.seen.synced, outage):
                 if outage != site.outage or (site.seen.synced and not self._was_up):

@@ -75,6 +75,8 @@ class Seen:
         # Why vacate must keep its hands off the cluster though its watches may work: for good, and for now.
         self.fault = ""
         self.doubt = "its identity is being checked"
+        # In the event loop's time. A watch that began after this may be of another cluster.
+        self.identified_at = 0.0
 
     def watches(self) -> dict[str, Coroutine[Any, Any, None]]:
         return {f"watch {mirror.resource.plural}": mirror.run() for mirror in self._mirrors}
@@ -86,6 +88,13 @@ class Seen:
     @property
     def synced(self) -> bool:
         return not (self.fault or self.doubt) and all(
+            mirror.unbroken_since is not None and mirror.unbroken_since <= self.identified_at
+            for mirror in self._mirrors
+        )
+
+    @property
+    def awaits_identity(self) -> bool:
+        return not (self.fault or self.doubt or self.synced) and all(
             mirror.unbroken_since is not None for mirror in self._mirrors
         )
 
