@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import CorruptRecordException
+from msgspec.structs import replace
 
 from vacate.config.settings import Kafka
 from vacate.errors import UnavailableError
 from vacate.kafka.connection import assign_paused, open_consumer, translated
+from vacate.kafka.identities import check_unchanged, topic_ids
 from vacate.kafka.lenient import lenient_headers
 from vacate.messages.records import Incoming, Offset
 
@@ -51,20 +53,23 @@ class TopicReader:
         self._beginnings: dict[TopicPartition, int] = {}
         self._unchecked: set[TopicPartition] = set()
         self._losses: list[Loss] = []
+        self._ids: dict[str, str] = {}
 
     async def seek(self, topic: str, stored: list[Offset] | None) -> None:
         """Go on from `stored`, from the beginning where it has nothing, or from the end if it is None."""
         consumer = self._consumer
         partitions = await assign_paused(consumer, [topic])
+        self._ids = await topic_ids(consumer, partitions)
         ends = await consumer.end_offsets(partitions)
         self._beginnings = ends if stored is None else await consumer.beginning_offsets(partitions)
         known = {TopicPartition(o.topic, o.partition): o for o in stored or () if o.topic == topic}
         for partition in partitions:
             first = self._beginnings[partition]
-            offset = self._offsets[partition] = known.get(partition) or Offset(
-                partition.topic, partition.partition, first
-            )
-            if offset.next < first:
+            offset, topic_id = known.get(partition) or Offset(*partition, first), self._ids.get(topic)
+            self._offsets[partition] = replace(offset, topic_id=topic_id or offset.topic_id)
+            if topic_id and offset.topic_id not in (None, topic_id):
+                self._start_over(partition, "it was recreated")
+            elif offset.next < first:
                 self._start_over(partition, f"offsets {offset.next} to {first - 1} were deleted unread")
             elif offset.next > ends[partition]:
                 self._start_over(partition, "it was recreated or truncated")
@@ -75,7 +80,8 @@ class TopicReader:
 
     def _start_over(self, partition: TopicPartition, why: str) -> None:
         self._losses.append(Loss(partition.topic, partition.partition, why))
-        self._offsets[partition] = Offset(partition.topic, partition.partition, self._beginnings[partition])
+        topic_id = self._ids.get(partition.topic)
+        self._offsets[partition] = Offset(*partition, self._beginnings[partition], topic_id=topic_id)
         self._consumer.seek(partition, self._beginnings[partition])
 
     def _rewind(self) -> None:
@@ -101,6 +107,7 @@ class TopicReader:
 
     async def read(self, limit: int, wait_ms: int = 500) -> Chunk:
         records: list[Incoming] = []
+        earlier = dict(self._offsets)
         async with translated(self._settings, None):
             for partition, batch in (await self._poll(limit, wait_ms)).items():
                 if partition in self._unchecked:
@@ -111,18 +118,16 @@ class TopicReader:
                         continue
                 if batch:
                     records += map(incoming, batch)
-                    last = batch[-1]
-                    self._offsets[partition] = Offset(
-                        partition.topic, partition.partition, last.offset + 1, last.offset, last.timestamp
-                    )
+                    self._offsets[partition] = self._offsets[partition].past(records[-1])
             checked = [partition for partition in self._offsets if partition not in self._unchecked]
             for partition in checked:
                 # Transaction markers and aborted records move the position on without a record.
                 offset, position = self._offsets[partition], await self._consumer.position(partition)
                 if position > offset.next:
-                    self._offsets[partition] = Offset(
-                        partition.topic, partition.partition, position, offset.last, offset.last_timestamp_ms
-                    )
+                    self._offsets[partition] = replace(offset, next=position)
+        if self._offsets != earlier:
+            async with translated(self._settings):
+                await check_unchanged(self._consumer, list(self._offsets), self._ids)
         losses, self._losses = self._losses, []
         return Chunk(records, [self._offsets[partition] for partition in checked], losses)
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from vacate.config.settings import Kafka
 from vacate.errors import UnavailableError
 from vacate.kafka.connection import assign_paused, open_consumer, translated
+from vacate.kafka.identities import check_unchanged, topic_ids
 
 Watermarks = dict[tuple[str, int], int]
 
@@ -20,12 +21,15 @@ async def watch_watermarks(
     ) as consumer:
         async with translated(settings):
             partitions = await assign_paused(consumer, topics)
+            ids = await topic_ids(consumer, partitions)
 
         async def sample() -> Watermarks:
             if sum(len(consumer.partitions_for_topic(topic) or ()) for topic in topics) != len(partitions):
                 raise UnavailableError("the partitions of an input topic have changed")
             async with translated(settings, 5):
-                return dict(await consumer.end_offsets(partitions))
+                ends = await consumer.end_offsets(partitions)
+                await check_unchanged(consumer, partitions, ids)
+            return dict(ends)
 
         yield sample
 
@@ -40,7 +44,9 @@ async def last_values(settings: Kafka, topic: str) -> list[bytes]:
             if ends[partition] > firsts[partition]:
                 consumer.seek(partition, ends[partition] - 1)
                 consumer.resume(partition)
-                polled = await consumer.getmany(partition, timeout_ms=3000, max_records=1)
-                values += [record.value for record in polled.get(partition, ()) if record.value]
+                # A slow broker must not pass for an empty topic.
+                while await consumer.position(partition) < ends[partition]:
+                    polled = await consumer.getmany(partition, timeout_ms=100, max_records=1)
+                    values += [record.value for record in polled.get(partition, ()) if record.value]
                 consumer.pause(partition)
     return values

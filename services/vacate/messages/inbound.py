@@ -16,6 +16,8 @@ from vacate.messages.records import Incoming, Topics
 from vacate.messages.responders import PROGRESS_TYPE, ProgressData
 
 REPORT_TYPE = "dev.vacate.report.v1"
+# A larger one could make an event that Kafka would never take.
+MAX_REPORT_BYTES = 1_000_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _LATEST_TIMESTAMP_MS = 7_000_000_000_000
 # Postgres stores no NUL. In JSON text one is `\u0000` after an even number of backslashes.
@@ -85,6 +87,9 @@ def _progress(envelope: Envelope) -> Progress:
 
 def _decode_report(record: Incoming) -> Decoded:
     payload = record.value or b""
+    if len(payload) > MAX_REPORT_BYTES:
+        error = f"message: {len(payload):,} bytes is over the limit of {MAX_REPORT_BYTES:,}"
+        return Decoded(record, _rejection(error, None), "", "")
     if b"\\u0000" in payload:
         payload = _ESCAPED_NUL.sub(rb"\1\\ufffd", payload)
     try:

@@ -60,10 +60,17 @@ class Outgoing(NamedTuple):
 
 
 class Offset(Struct):
-    """Where to go on in a partition. The last record read tells whether the topic is still the same."""
+    """Where to go on in a partition. The rest tells whether the topic was recreated or truncated."""
 
     topic: str
     partition: int
     next: int
     last: int | None = None
     last_timestamp_ms: int | None = None
+    topic_id: str | None = None
+
+    def past(self, record: Incoming) -> "Offset":
+        following = record.offset + 1
+        return Offset(
+            self.topic, self.partition, following, record.offset, record.timestamp_ms, self.topic_id
+        )

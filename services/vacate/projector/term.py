@@ -12,11 +12,14 @@ from vacate.domain.agenda import LONG_AGO
 from vacate.domain.fleet import Fleet
 from vacate.domain.inputs import Configure, Tick
 from vacate.domain.model import Entity, Request
+from vacate.domain.policy import Policy
 from vacate.domain.values import Pause
+from vacate.errors import VacateError
 from vacate.kafka.reader import read_topic
 from vacate.kafka.sender import Sender
 from vacate.kafka.watermarks import Watermarks
-from vacate.messages.inbound import decode
+from vacate.messages.inbound import Decoded
+from vacate.projector import mishaps
 from vacate.projector.folding import Fold, recall_named
 from vacate.projector.inbox import Inbox
 from vacate.projector.measures import measure
@@ -29,6 +32,8 @@ from vacate.tasks import together, wait_for_event
 log = structlog.get_logger(service="projector")
 
 _IDLE_SECONDS = 1.5
+# A few compressed records can hold more than Postgres takes in one statement.
+_BATCH_BYTES = 32 * 1024 * 1024
 
 
 class Term:
@@ -51,26 +56,24 @@ class Term:
         self.publisher = Publisher(settings.kafka, database, bookmarks.published, fleet.position)
         # What was loaded finished is forgotten once a tick has counted it.
         self._loaded: list[Entity] = [*fleet.requests.values(), *fleet.evictions.values()]
+        # These are stored with the next commit, which is the first to move past what caused them.
+        self._pauses: list[Pause] = []
 
     @classmethod
     async def begin(cls, settings: Settings, database: Database, epoch: datetime) -> Self:
         policy = settings.policy()
-        longest_rate = max((budget.rate.seconds for budget in policy.budgets if budget.rate), default=0)
         published = await last_published(settings.kafka)
         async with database.transaction() as session:
             asked_at = asyncio.get_running_loop().time()
             now, _ = await leases.fence(session, epoch)
             clock = StoreClock()
             clock.observe(now, asked_at)
-            fleet = await journal.load_fleet(session, longest_rate)
+            fleet = await _load_fleet(session, policy)
             term = cls(settings, database, epoch, clock, fleet, await journal.read_bookmarks(session))
             if published > fleet.position:
                 topic = settings.kafka.topics.events
-                await _stop_fleet(
-                    session,
-                    f"{topic} has reached position {published} and the log only {fleet.position}, "
-                    "so Postgres was restored or replaced",
-                )
+                await _pause(session, mishaps.after_restore(topic, published, fleet.position))
+                await journal.note_restore(session)
             fold = Fold(fleet, term.clock.now())
             fold.own(Configure(policy), "configuration")
             await journal.write(session, fleet, fleet.take_changes(), fold.batch, term.bookmarks)
@@ -99,39 +102,72 @@ class Term:
             await self._fold_batch()
 
     async def _fold_batch(self) -> None:
-        fleet, bookmarks, topics = self.fleet, self.bookmarks, self._settings.kafka.topics
-        chunks = self._inbox.take()
-        messages = [decode(record, topics) for chunk in chunks for record in chunk.records]
+        topics, chunks = self._settings.kafka.topics, self._inbox.take()
+        for loss in (loss for chunk in chunks for loss in chunk.losses):
+            if loss.topic in topics.requests:
+                self._pauses.append(mishaps.after_loss(loss))
+            else:
+                log.warning("records were lost; their senders will repeat them", loss=str(loss))
+        records = [record for chunk in chunks for record in chunk.records]
+        await self._fold([mishaps.decoded(record, topics, self._pauses) for record in records], last=True)
+
+    async def _fold(self, messages: list[Decoded], last: bool) -> None:
+        """A batch that cannot be stored is halved, until the message at fault is found and rejected."""
+        if len(messages) < 2 or sum(len(m.record.value or b"") for m in messages) <= _BATCH_BYTES:
+            position = self.fleet.position
+            try:
+                return await self._commit(messages, last)
+            except VacateError:
+                raise
+            except Exception as error:
+                if not messages:
+                    raise
+                await self._load_again(position)
+                if len(messages) == 1:
+                    # If this fails too, the fault is not the message's, and nothing is skipped.
+                    return await self._commit([mishaps.set_aside(messages[0], error, self._pauses)], last)
+        middle = len(messages) // 2
+        await self._fold(messages[:middle], last=False)
+        return await self._fold(messages[middle:], last)
+
+    async def _load_again(self, position: int) -> None:
+        policy = self._settings.policy()
+        async with self._database.transaction() as session:
+            await leases.fence(session, self._epoch)
+            self.fleet = fleet = await _load_fleet(session, policy)
+            await leases.extend(session, {leases.PROJECTOR: self._epoch})
+        if fleet.position != position:
+            raise journal.RewoundError
+        self._loaded = [*fleet.requests.values(), *fleet.evictions.values()]
+
+    async def _commit(self, messages: list[Decoded], last: bool) -> None:
+        """Only with the `last` of what was taken from the inbox does all of it count as folded."""
+        fleet, observations = self.fleet, self._settings.kafka.topics.observations
         # Everything in the batch has been read by now, so any later sample covers what stood behind it.
         now = self.clock.now()
-        if any(decoded.record.topic != topics.observations for decoded in messages):
+        if any(decoded.record.topic != observations for decoded in messages):
             self._inbox.sample_now()
         async with self._database.transaction() as session:
             asked_at = asyncio.get_running_loop().time()
             reading, has_controls = await leases.fence(session, self._epoch)
             self.clock.observe(reading, asked_at)
-            for loss in (loss for chunk in chunks for loss in chunk.losses):
-                if loss.topic in topics.requests:
-                    await _stop_fleet(session, f"{loss}, so withdrawals may have been missed")
-                    has_controls = True
-                else:
-                    log.warning("records were lost; their senders will repeat them", loss=str(loss))
+            for pause in self._pauses:
+                await _pause(session, pause)
             fold = Fold(fleet, now)
-            for control_id, control in await controls.take_unlogged(session) if has_controls else ():
+            for control_id, control in (
+                await controls.take_unlogged(session) if has_controls or self._pauses else ()
+            ):
                 fold.own(control, f"control-{control_id}")
             recalled = await recall_named(session, fleet, messages)
             seen = await journal.seen_before(
                 session, [decoded.digest for decoded in messages if decoded.digest]
             )
             fold.received(messages, seen)
-            bookmarks.caught_up_at = self._inbox.caught_up_at() or bookmarks.caught_up_at
+            bookmarks = self._bookmarks_after(messages, last)
             fold.own(Tick(bookmarks.caught_up_at or LONG_AGO, self.publisher.keeps_up), "tick")
-            bookmarks.offsets, bookmarks.published = (
-                list(self._inbox.offsets.values()),
-                self.publisher.published,
-            )
             changes = fleet.take_changes()
             await journal.write(session, fleet, changes, fold.batch, bookmarks)
+        self.bookmarks, self._pauses = bookmarks, []
         if any(isinstance(e, Request) and e.object and e.asked_at == now for e in changes.entities.values()):
             self._inbox.sample_now()
         measure(fold.batch.entries, changes.entities.values(), now, self.clock.now())
@@ -139,8 +175,22 @@ class Term:
         self._loaded = []
         self.publisher.committed(fold.batch.entries)
 
+    def _bookmarks_after(self, messages: list[Decoded], last: bool) -> journal.Bookmarks:
+        offsets, caught_up_at = self._inbox.offsets, self.bookmarks.caught_up_at
+        if last:
+            caught_up_at = self._inbox.caught_up_at() or caught_up_at
+        else:
+            taken, offsets = offsets, {(o.topic, o.partition): o for o in self.bookmarks.offsets}
+            for record in (decoded.record for decoded in messages):
+                offsets[record.topic, record.partition] = taken[record.topic, record.partition].past(record)
+        return journal.Bookmarks(list(offsets.values()), self.publisher.published, caught_up_at)
 
-async def _stop_fleet(session: Session, cause: str) -> None:
-    reason = f"{cause}. Check `vacate get`, withdraw what is no longer wanted, then run `vacate resume`"
-    log.error("pausing the fleet", reason=reason)
-    await controls.set_paused(session, Pause("fleet", "", "vacate", reason), paused=True)
+
+async def _load_fleet(session: Session, policy: Policy) -> Fleet:
+    longest_rate = max((budget.rate.seconds for budget in policy.budgets if budget.rate), default=0)
+    return await journal.load_fleet(session, longest_rate)
+
+
+async def _pause(session: Session, pause: Pause) -> None:
+    log.error(f"pausing the {pause.scope}", reason=pause.reason)
+    await controls.set_paused(session, pause, paused=True)

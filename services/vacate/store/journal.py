@@ -9,11 +9,17 @@ from msgspec import json
 from vacate.domain.events import TurnAssigned
 from vacate.domain.fleet import Changes, Fleet
 from vacate.domain.log import Entry
+from vacate.errors import UnavailableError
 from vacate.messages.records import Offset
 from vacate.store import leases, tables
 from vacate.store.database import CHANNEL, Session
 
 _read_entry = json.Decoder(Entry).decode
+
+
+class RewoundError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("the log is not where this projector left it, so Postgres was restored")
 
 
 @dataclass
@@ -64,7 +70,7 @@ _ADVANCE = f"""
     advanced AS (UPDATE vacate.progress
         SET position = ${{0}}, offsets = ${{1}}::text::jsonb, published = ${{2}}, caught_up_at = ${{3}},
             settings_position = CASE WHEN ${{4}} THEN ${{0}} ELSE settings_position END)
-    SELECT pg_notify('{CHANNEL}', '')
+    SELECT position, pg_notify('{CHANNEL}', '') FROM vacate.progress
 """
 _COMMIT_IDLE = "WITH " + _ADVANCE.format(*range(1, 6))
 _COMMIT = f"""
@@ -81,19 +87,27 @@ async def write(session: Session, fleet: Fleet, changes: Changes, batch: Batch, 
     offsets = json.encode(bookmarks.offsets).decode()
     progress = fleet.position, offsets, bookmarks.published, bookmarks.caught_up_at, changes.settings
     if not batch.entries and not batch.digests:
-        await session.run(_COMMIT_IDLE, *progress)
-        return
-    await session.run(
-        _COMMIT,
-        *tables.changed_rows(fleet, changes),
-        *(json.encode(batch.entries).decode(), batch.digests),
-        *(list(batch.rejected_payloads), list(batch.rejected_payloads.values())),
-        *progress,
-    )
+        before = await session.value(_COMMIT_IDLE, *progress)
+    else:
+        before = await session.value(
+            _COMMIT,
+            *tables.changed_rows(fleet, changes),
+            *(json.encode(batch.entries).decode(), batch.digests),
+            *(list(batch.rejected_payloads), list(batch.rejected_payloads.values())),
+            *progress,
+        )
+    # The fence does not show this, since a backup holds the lease too.
+    if before != fleet.position - len(batch.entries):
+        raise RewoundError
+
+
+async def note_restore(session: Session) -> None:
+    """Have every reconciler load its rows anew, also one that never saw the log shrink."""
+    await session.run("UPDATE vacate.progress SET rebuilds = rebuilds + 1")
 
 
 async def write_published(session: Session, position: int) -> None:
-    await session.run("UPDATE vacate.progress SET published = $1", position)
+    await session.run("UPDATE vacate.progress SET published = least($1, position)", position)
 
 
 async def read_log(session: Session, after: int, limit: int) -> list[Entry]:
