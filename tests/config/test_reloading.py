@@ -20,7 +20,11 @@ class Following:
         self.path, self.logs, self.objection = folder / "vacate.yaml", logs, None
         self.path.write_text(budget(1))
         self.live = Live(load(self.path))
-        self.reloader = reloading.Reloader(self.live, self.path, self._check)
+        self.reloader = reloading.Reloader(self.live, self.path, self._check, self._check_policies)
+
+    def _check_policies(self, settings, policies):
+        if b"bad" in policies.values():
+            raise VacateError("a bad policy")
 
     async def _check(self, settings):
         if self.objection:
@@ -88,3 +92,26 @@ async def test_keys_that_need_a_restart_are_named_and_the_rest_reload(following)
     assert following.logs[-1]["keys"] == ["kafka.bootstrapServers", "postgres"]
     assert (following.limits, following.live.settings.kafka.bootstrap_servers) == ([2], ["127.0.0.1:9092"])
     assert "hunter2" not in str(following.logs)
+
+
+async def test_a_policy_file_is_followed_and_a_bad_one_holds_up_only_the_descheduler(following):
+    policy, live = following.path.with_name("policy.yaml"), following.live
+    section = "descheduler: {policies: [{name: a, file: policy.yaml}]}\n"
+    following.path.write_text(budget(1) + section)
+    await following.says("cannot read")
+    for content in (b"first", b"second"):
+        policy.write_bytes(content)
+        await eventually(lambda content=content: live.policies == {policy: content})
+
+    policy.write_bytes(b"bad")
+    await following.says("keeping the old policies")
+    following.path.write_text(budget(2) + section)
+    await eventually(lambda: following.limits == [2])
+    policy.unlink()
+    following.logs.clear()
+    following.path.write_text(budget(3) + section.replace("name: a", "name: b"))
+    await following.says("keeping the old configuration")
+    assert (following.limits, live.policies) == ([2], {policy: b"second"})
+
+    following.path.write_text(budget(3))
+    await eventually(lambda: (following.limits, live.policies) == ([3], {}))

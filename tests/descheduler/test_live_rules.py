@@ -7,6 +7,7 @@ import pytest
 from tests.descheduler.policies import EVERY_POD, cycle, document, names, policy, profile
 from tests.placement.builders import NOW, node, pod, snapshot, thing
 from vacate.config import load
+from vacate.config.documents import read_bytes
 from vacate.descheduler.ledger import OpenEviction
 from vacate.descheduler.service import assign_policies
 from vacate.descheduler.sparing import find_spared
@@ -82,7 +83,8 @@ def configure(tmp_path):
             "descheduler": {"policies": policies} | section,
         }
         (tmp_path / "vacate.yaml").write_text(json.dumps(keys))
-        return assign_policies(load(tmp_path / "vacate.yaml", {}))
+        settings = load(tmp_path / "vacate.yaml", {})
+        return assign_policies(settings, {p.file: read_bytes(p.file) for p in settings.descheduler.policies})
 
     return configure
 

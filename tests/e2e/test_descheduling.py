@@ -9,12 +9,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 import yaml
+from structlog.testing import capture_logs
 
 from tests.descheduler.policies import document, profile
 from tests.descheduler.prometheus import prometheus
 from tests.support import chart
 from tests.support.cluster import ApiError, is_ready, unique
 from tests.support.waiting import eventually
+from vacate.cli.services import serve
+from vacate.config import reloading
 from vacate.descheduler.intents import REQUESTER
 from vacate.descheduler.lease import hold
 from vacate.descheduler.live import LiveRun
@@ -237,6 +240,30 @@ async def test_one_process_acts_despite_a_silent_cluster_and_its_requests_lapse_
         for process in (idle, active):
             process.send_signal(signal.SIGKILL)
     await vacate.until(REQUESTS, state="Canceled", message="expired")
+
+
+async def test_an_edited_policy_takes_over_and_a_bad_one_does_not(
+    install, cluster, ns, nodes, write, monkeypatch
+):
+    for name in ("_POLL_SECONDS", "_QUIET_SECONDS"):
+        monkeypatch.setattr(reloading, name, 0.05)
+    path = write(MARKED)
+    vacate = await install(start=False, budgets=STOPPED, descheduler=section(path))
+    with capture_logs() as logs:
+        running = asyncio.create_task(
+            serve(vacate.settings, ["projector", "descheduler"], file=vacate.config)
+        )
+        try:
+            await eventually(lambda: any(line["event"] == "started" for line in logs))
+            path.write_text("kind: [")
+            await eventually(lambda: any(line["event"] == "keeping the old policies" for line in logs))
+            await marked_pod(cluster, ns, "a", nodes[0])
+            await vacate.until(REQUESTS, pod="a", intent="Eviction")
+            write(TAINTS)
+            await vacate.until(REQUESTS, pod="a", intent="Withdrawn")
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
 
 
 async def test_a_bad_policy_is_refused_before_any_service_starts(install, write):

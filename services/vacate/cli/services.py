@@ -13,8 +13,7 @@ from typing import Any
 import structlog
 
 from vacate.config import Settings
-from vacate.config.documents import read_bytes
-from vacate.config.live import Live
+from vacate.config.live import Contents, Live
 from vacate.config.reloading import Reloader
 from vacate.config.settings import Cluster
 from vacate.errors import UnavailableError, VacateError
@@ -92,11 +91,13 @@ def _descheduler(live: Live, database: Database) -> Job:
     from vacate.descheduler.service import run_descheduler
 
     def part() -> object:
-        section = live.settings.descheduler
-        return live.clusters, section, [read_bytes(policy.file) for policy in section.policies]
+        return live.clusters, live.settings.descheduler, live.policies
 
     return _while_needed(
-        "descheduler", live, part, lambda: run_descheduler(live.settings, database, live.clusters)
+        "descheduler",
+        live,
+        part,
+        lambda: run_descheduler(live.settings, live.policies, database, live.clusters),
     )
 
 
@@ -141,16 +142,22 @@ def _topics_for(names: Sequence[str], settings: Settings) -> list[str]:
     return sorted({topic for name in names for topic in needs.get(name, ())})
 
 
+def _check_policies(settings: Settings, policies: Contents) -> None:
+    from vacate.descheduler.service import assign_policies
+
+    assign_policies(settings, policies)
+
+
 async def _check(names: Sequence[str], live: Live, settings: Settings, at_start: bool = False) -> None:
     """Of a reload only what is new is checked, so that a budget can be changed during an outage."""
     clusters, topics = live.clusters_in(settings), _topics_for(names, settings)
     if not at_start:
         clusters = [cluster for cluster in clusters if cluster not in live.clusters]
         topics = sorted(set(topics) - set(_topics_for(names, live.settings)))
-    if "descheduler" in names and settings.descheduler.policies:
-        from vacate.descheduler.service import assign_policies
+    if at_start and "web" in names and settings.web:
+        from vacate.web.access import guard
 
-        assign_policies(settings)
+        guard(settings.web)
     if topics:
         await check_topics(settings.kafka, topics)
     if _NEED_CLUSTERS.intersection(names):
@@ -170,7 +177,10 @@ async def serve(
     if "descheduler" in names and not settings.descheduler.policies:
         raise VacateError("descheduler.policies: the configuration names no policy")
     names = list(dict.fromkeys(names)) or [name for name in _SERVICES if name != "web" or settings.web]
-    reloader = Reloader(live, file, partial(_check, names, live))
+    reloader = Reloader(
+        live, file, partial(_check, names, live), _check_policies if "descheduler" in names else None
+    )
+    live.policies = reloader.checked_policies(settings)
     if sys.platform != "win32":
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     async with Database(settings.postgres.url.get_secret_value(), service=True) as database:

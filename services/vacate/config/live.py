@@ -1,16 +1,21 @@
 """The settings of a running process, which a reload replaces."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from vacate.config.settings import Cluster, Settings
+
+Contents = Mapping[Path, bytes]
 
 
 class Live:
     def __init__(self, settings: Settings, only_clusters: Sequence[str] = ()) -> None:
         self._only_clusters = only_clusters
         self.settings, self.clusters = settings, self.clusters_in(settings)
+        # As last accepted, since what is on disk may be bad or half written.
+        self.policies: Contents = {}
         self._replaced = asyncio.Event()
 
     def clusters_in(self, settings: Settings) -> list[Cluster]:

@@ -108,7 +108,13 @@ class Monitoring(Model):
 
 class Web(Model):
     listen: Address = "127.0.0.1:8080"
-    token: Annotated[SecretStr, Field(min_length=16)] | None = None
+    token: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _token_is_long(self) -> Self:
+        if self.token is not None and len(self.token) < 16:
+            raise ValueError("token must have 16 characters or more")
+        return self
 
 
 class Settings(Model):

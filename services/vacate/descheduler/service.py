@@ -7,10 +7,11 @@ from functools import partial
 import structlog
 
 from vacate.config import Settings
+from vacate.config.live import Contents
 from vacate.config.settings import Cluster
 from vacate.descheduler.lease import LEASE_SECONDS, Lease, hold
 from vacate.descheduler.live import LiveRun
-from vacate.descheduler.loading import load_policy
+from vacate.descheduler.loading import parse_policy
 from vacate.descheduler.policy import Policy
 from vacate.errors import VacateError
 from vacate.kube.api import ClusterApi
@@ -23,11 +24,12 @@ from vacate.text import stamp
 log = structlog.get_logger(service="descheduler")
 
 
-def assign_policies(settings: Settings) -> dict[str, dict[str, Policy]]:
+def assign_policies(settings: Settings, files: Contents) -> dict[str, dict[str, Policy]]:
     """Each cluster's policies by name. Every file is checked, whether or not a cluster gets it."""
     assigned: dict[str, dict[str, Policy]] = {cluster.name: {} for cluster in settings.clusters}
     for position, entry in enumerate(settings.descheduler.policies):
-        policy, selector = load_policy(entry.file), Selector.parse(entry.cluster_selector or "")
+        policy = parse_policy(files[entry.file], str(entry.file))
+        selector = Selector.parse(entry.cluster_selector or "")
         matching = [cluster for cluster in settings.clusters if selector.matches(cluster.labels)]
         for requirement in selector.requirements if matching else ():
             # Under != or notin, a misspelt key matches every cluster.
@@ -39,8 +41,10 @@ def assign_policies(settings: Settings) -> dict[str, dict[str, Policy]]:
     return assigned
 
 
-async def run_descheduler(settings: Settings, database: Database, clusters: Sequence[Cluster]) -> None:
-    assigned = assign_policies(settings)
+async def run_descheduler(
+    settings: Settings, files: Contents, database: Database, clusters: Sequence[Cluster]
+) -> None:
+    assigned = assign_policies(settings, files)
     used = {name: policy for cluster in clusters for name, policy in assigned[cluster.name].items()}
     for entry in settings.descheduler.policies:
         for warning in used[entry.name].warnings if entry.name in used else ["it matches no cluster here"]:
