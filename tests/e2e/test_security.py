@@ -3,7 +3,9 @@
 import asyncio
 import re
 import secrets
+import ssl
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -18,7 +20,7 @@ from tests.support.waiting import eventually
 from vacate.cli.services import serve
 from vacate.client import Client, respond
 from vacate.config.loading import load_for_client
-from vacate.errors import VacateError
+from vacate.errors import UnavailableError, VacateError
 from vacate.kafka import security
 from vacate.kafka.connection import open_consumer
 from vacate.kafka.topics import check_topics, create_topics
@@ -185,19 +187,54 @@ async def test_a_team_evicts_over_scram_with_no_more_than_the_documented_acls(
         assert not await vacate.value("SELECT count(*) FROM vacate.events e WHERE e::text LIKE '%w0rd%'")
 
 
+async def relay_to(url, reader, writer):
+    async def copy(source, sink):
+        with suppress(ConnectionError):
+            while data := await source.read(65536):
+                sink.write(data)
+        sink.close()
+
+    far_reader, far_writer = await asyncio.open_connection(url.hostname, url.port)
+    await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+
+async def test_postgres_is_reached_over_tls_and_its_certificate_is_checked(sandbox, tmp_path):
+    url, authority = urlsplit(sandbox.postgres_url), trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+
+    # The server is shared, so TLS ends in front of it, after Postgres' own SSLRequest.
+    async def front(reader, writer):
+        await reader.readexactly(8)
+        writer.write(b"S")
+        with suppress(OSError):
+            await writer.start_tls(context)
+            await relay_to(url, reader, writer)
+
+    async with await asyncio.start_server(front, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+
+        async def ask(hosts, trusted):
+            address = ",".join(f"{host}:{port}" for host in hosts)
+            text = f"postgresql://vacate:{url.password}@{address}/vacate?sslmode=verify-full"
+            async with Database(f"{text}&sslrootcert={tmp_path / trusted}") as db, db.connect() as session:
+                return await session.value("SELECT current_user")
+
+        assert await ask(["localhost", "127.0.0.1"], "ca.pem") == "vacate"
+        for host, trusted, cause in (
+            ("localhost", "ca.pem", "Hostname mismatch"),
+            ("127.0.0.1", "other.pem", "certificate verify failed"),
+            ("127.0.0.1", "absent.pem", "no such file: .*sslrootcert"),
+        ):
+            with pytest.raises(UnavailableError, match=cause):
+                await ask([host], trusted)
+
+
 async def test_postgres_takes_connection_strings_as_libpq_does(sandbox, tmp_path_factory, monkeypatch):
     url, folder = urlsplit(sandbox.postgres_url), tmp_path_factory.mktemp("pg")
     role, secret, held = f"r{secrets.token_hex(4)}", "p@ss/w:rd +'%?", []
-
-    async def relay(reader, writer):
-        async def copy(source, sink):
-            with suppress(ConnectionError):
-                while data := await source.read(65536):
-                    sink.write(data)
-            sink.close()
-
-        far_reader, far_writer = await asyncio.open_connection(url.hostname, url.port)
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
     async def ask(text, sql="SELECT current_user || ' ' || current_setting('application_name')"):
         async with Database(text) as database, database.connect() as session:
@@ -208,7 +245,9 @@ async def test_postgres_takes_connection_strings_as_libpq_does(sandbox, tmp_path
             await session.run(statement)
 
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(await asyncio.start_unix_server(relay, folder / ".s.PGSQL.5433"))
+        await stack.enter_async_context(
+            await asyncio.start_unix_server(partial(relay_to, url), folder / ".s.PGSQL.5433")
+        )
         silent = await asyncio.start_server(lambda _, writer: held.append(writer), "127.0.0.1", 0)
         await stack.enter_async_context(silent)
         stack.callback(lambda: [writer.close() for writer in held])

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
@@ -74,6 +75,11 @@ class Database:
                 command_timeout=30 if self._service else None,
                 server_settings=settings,
             )
+        except ssl.SSLCertVerificationError:
+            # It is a ValueError too, but the fault is one server's, and may pass.
+            raise
+        except FileNotFoundError:
+            raise OSError("no such file: its socket, or sslrootcert, sslcert, sslkey or sslcrl") from None
         except ValueError as error:
             reason = error if isinstance(error, asyncpg.ClientConfigurationError) else "it cannot be parsed"
             raise VacateError(f"postgres.url: {reason}") from None
