@@ -19,6 +19,7 @@ from aiohttp import web
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.descheduler.policies import document, profile
 from tests.support import chart
 from tests.support.pods import guarded_pod, is_untouched, open_budget
 from tests.support.waiting import eventually
@@ -343,6 +344,19 @@ async def test_doctor_names_each_fault_of_a_cluster(install, sandbox, tmp_path):
     }
     assert {key: found.get(key) for key, words in expected.items() if words not in found.get(key, "")} == {}
     assert "pods" not in found["cluster-1", "permissions", "fault"]
+
+
+async def test_doctor_names_a_bad_policy_and_a_token_that_it_may_not_read(install, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("kind: [")
+    vacate = await install(start=False, descheduler={"policies": [{"name": "psi", "file": str(policy)}]})
+    assert "policy.yaml, line 2: not valid YAML" in (await troubles(vacate))["Fleet", "policy", "fault"]
+    source, secret = {"source": "Prometheus"}, {"secretReference": {"namespace": "watch", "name": "token"}}
+    limits = {"thresholds": {"MetricResource": 30}, "targetThresholds": {"MetricResource": 60}}
+    plugin = {"LowNodeUtilization": limits | {"metricsUtilization": source | {"prometheus": {"query": "up"}}}}
+    provider = source | {"prometheus": {"url": "https://127.0.0.1:9090", "authToken": secret}}
+    policy.write_text(json.dumps(document(profile(plugin), metricsProviders=[provider])))
+    assert "may not get secrets watch/token" in (await troubles(vacate))["cluster-1", "permissions", "fault"]
 
 
 async def test_doctor_names_each_fault_of_the_servers(install):

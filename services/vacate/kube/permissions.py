@@ -19,10 +19,13 @@ class Permission(NamedTuple):
     resource: str
     # Empty for all objects of the resource.
     name: str = ""
+    # Empty for all namespaces.
+    namespace: str = ""
 
     def __str__(self) -> str:
         plural, slash, subresource = self.resource.partition("/")
-        return f"{self.verb} {plural}{self.group and '.'}{self.group}{slash}{subresource} {self.name}".strip()
+        name = f"{self.namespace}/{self.name}".removeprefix("/")
+        return f"{self.verb} {plural}{self.group and '.'}{self.group}{slash}{subresource} {name}".strip()
 
 
 def _may(verbs: str, group: str, plurals: str, name: str = "") -> set[Permission]:
@@ -67,7 +70,6 @@ def for_objects(mode: Mode) -> frozenset[Permission]:
 
 
 async def is_allowed(api: ClusterApi, permission: Permission) -> bool:
-    """In every namespace."""
     resource, _, subresource = permission.resource.partition("/")
     attributes = permission._asdict() | {"resource": resource, "subresource": subresource}
     review = json.decode(await api.write("POST", _REVIEWS, {"spec": {"resourceAttributes": attributes}}))

@@ -11,6 +11,7 @@ from vacate.cli.doctoring.findings import Findings, Status
 from vacate.cli.doctoring.servers import Stored
 from vacate.config import Settings
 from vacate.config.settings import Cluster
+from vacate.descheduler.policy import Policy
 from vacate.domain.policy import Mode
 from vacate.errors import VacateError
 from vacate.kube import permissions, resources
@@ -42,7 +43,15 @@ def check_reconciler(cluster: Cluster, stored: Stored, findings: Findings) -> No
 
 
 class ClusterChecks:
-    def __init__(self, settings: Settings, cluster: Cluster, stored: Stored, findings: Findings) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        cluster: Cluster,
+        stored: Stored,
+        findings: Findings,
+        policies: Collection[Policy],
+    ) -> None:
+        self._policies = policies
         self._settings, self._cluster, self._stored, self.findings = settings, cluster, stored, findings
         self._api = ClusterApi(cluster)
         self.identity: str | None = None
@@ -136,8 +145,12 @@ class ClusterChecks:
         )
         attached = any(responder.name == SURGE for responder in self._settings.responders)
         yield "surge", permissions.SURGE, "fault" if attached else "warning", "surge.enabled=true"
-        lack: Status = "fault" if self._settings.descheduler.policies else "warning"
+        lack: Status = "fault" if self._policies else "warning"
         yield "the descheduler and plan", permissions.DESCHEDULER, lack, "descheduler.enabled=true"
+        tokens = [p.prometheus.auth_token for p in self._policies if p.prometheus and p.needs.queries]
+        if secrets := [token.secret_reference for token in tokens if token]:
+            needed = {Permission("get", "", "secrets", secret.name, secret.namespace) for secret in secrets}
+            yield "a policy that asks Prometheus", needed, "fault", "the Secret in descheduler.tokenSecrets"
 
     async def _permissions(self) -> None:
         needs = list(self._needs())
