@@ -107,6 +107,17 @@ class Faults:
         seconds = self._for_a_while(f"{api.name}: the watch of {plural} lags", lambda: None)
         api.lagging[plural] = self.loop.time() + seconds
 
+    def unseen_replacement(self):
+        """A pod is asked for by its UID after another has taken its name, which the watch has yet to show."""
+        cluster = self.random.choice(self.world.clusters)
+        if pod := cluster.pods.get(f"cache-{self.random.randrange(3)}"):
+            self.loop.note(f"fault: {cluster.name}: the watch of pods lags behind a replacement")
+            cluster.api.lagging["pods"] = self.loop.time() + 12
+            cluster.delete(pod, "other")
+            life = cluster.life(pod)
+            target = {"pod": {"namespace": "shop", "name": life.name, "uid": life.uid}}
+            self.loop.outside(8, self.world.users.request, cluster, target)
+
     def broken_watches(self):
         api, expire = self._api(), self.random.random() < 0.5
         self.loop.note(f"fault: {api.name}: the watches {'expire' if expire else 'break'}")

@@ -54,7 +54,7 @@ def test_a_call_without_its_uid_is_caught(monkeypatch):
         "vacate.reconciler.evictor.evict",
         lambda api, transport, call: evict(api, transport, call._replace(uid="")),
     )
-    choices = {"faults": ["lagging_watch"], "deeds": ["request_pod", "delete_pod"]}
+    choices = {"faults": ["unseen_replacement"], "deeds": ["request_pod"]}
     assert first_broken_promise(monkeypatch, **choices) == judge.RIGHT_POD
 
 

@@ -67,7 +67,7 @@ class Users:
         self.requests.append(Asked(identity | {"name": f"r{len(self.requests)}"}, target))
         return self.requests[-1]
 
-    def _open(self, cluster, target):
+    def request(self, cluster, target):
         self._ask(self.new_request(cluster, target))
 
     def _cluster(self):
@@ -81,16 +81,16 @@ class Users:
         cluster, pod = self._pod()
         life = cluster.life(pod)
         uid = {"uid": life.uid} if self.random.random() < 0.6 else {}
-        self._open(cluster, {"pod": {"namespace": "shop", "name": life.name, **uid}})
+        self.request(cluster, {"pod": {"namespace": "shop", "name": life.name, **uid}})
 
     def request_pods(self):
         app = self.random.choice(list(WORKLOADS))
-        self._open(self._cluster(), {"pods": {"namespace": "shop", "selector": f"app={app}"}})
+        self.request(self._cluster(), {"pods": {"namespace": "shop", "selector": f"app={app}"}})
 
     def drain(self):
         # The last node is never drained, so that replacements have somewhere to go.
         names = self.random.sample(list(NODES)[:-1], self.random.randint(1, 3))
-        self._open(self._cluster(), {"nodes": {"names": names, "maxNodes": self.random.randint(1, 2)}})
+        self.request(self._cluster(), {"nodes": {"names": names, "maxNodes": self.random.randint(1, 2)}})
 
     def withdraw(self):
         if self.requests:
