@@ -48,7 +48,9 @@ class Follower:
             await wait_for_event(self.changed, _POLL_SECONDS)
             if self.copies:
                 async with self._database.connect() as session:
-                    await self._poll(session, dict(self.copies))
+                    # The last lease may have been lost while it connected.
+                    if copies := dict(self.copies):
+                        await self._poll(session, copies)
 
     async def _poll(self, session: Session, copies: dict[str, Wanted]) -> None:
         after = min(wanted.position for wanted in copies.values())
