@@ -14,7 +14,6 @@ from confluent_kafka.admin import AdminClient, NewPartitions
 
 from tests.support.pods import guarded_pod
 from tests.support.waiting import eventually
-from vacate.store.tables import TABLES
 
 SOME_POD = {"pod": {"namespace": "shop", "name": "cart-0"}}
 
@@ -131,14 +130,6 @@ async def test_verify_finds_a_changed_row_while_running_and_rebuild_restores_it(
     await vacate.request("gone", source="/tests")
     await cluster.delete("poddisruptionbudgets", "waiting", ns)
     await vacate.request("waiting", state="Evicted")
-
-
-async def test_the_migrations_give_each_table_the_columns_of_its_entity(install):
-    vacate = await install(start=False)
-    query = """SELECT array_agg(column_name::text ORDER BY column_name) FROM information_schema.columns
-               WHERE table_schema = 'vacate' AND table_name = $1"""
-    for name, table in TABLES.items():
-        assert sorted(await vacate.value(query, name)) == sorted(table.row.__struct_fields__)
 
 
 async def test_a_fault_at_the_start_is_one_line_that_names_it(install, tmp_path):

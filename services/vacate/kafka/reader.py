@@ -65,7 +65,10 @@ class TopicReader:
         known = {TopicPartition(o.topic, o.partition): o for o in stored or () if o.topic == topic}
         for partition in partitions:
             first = self._beginnings[partition]
-            offset, topic_id = known.get(partition) or Offset(*partition, first), self._ids.get(topic)
+            offset, topic_id = (
+                known.get(partition) or Offset(partition.topic, partition.partition, first),
+                self._ids.get(topic),
+            )
             self._offsets[partition] = replace(offset, topic_id=topic_id or offset.topic_id)
             if topic_id and offset.topic_id not in (None, topic_id):
                 self._start_over(partition, "it was recreated")
@@ -81,7 +84,9 @@ class TopicReader:
     def _start_over(self, partition: TopicPartition, why: str) -> None:
         self._losses.append(Loss(partition.topic, partition.partition, why))
         topic_id = self._ids.get(partition.topic)
-        self._offsets[partition] = Offset(*partition, self._beginnings[partition], topic_id=topic_id)
+        self._offsets[partition] = Offset(
+            partition.topic, partition.partition, self._beginnings[partition], topic_id=topic_id
+        )
         self._consumer.seek(partition, self._beginnings[partition])
 
     def _rewind(self) -> None:
