@@ -242,7 +242,7 @@ async def test_one_process_acts_despite_a_silent_cluster_and_its_requests_lapse_
     await vacate.until(REQUESTS, state="Canceled", message="expired")
 
 
-async def test_an_edited_policy_takes_over_and_a_bad_one_does_not(
+async def test_requests_follow_an_edited_or_removed_policy_and_not_a_bad_one(
     install, cluster, ns, nodes, write, monkeypatch
 ):
     for name in ("_POLL_SECONDS", "_QUIET_SECONDS"):
@@ -261,6 +261,10 @@ async def test_an_edited_policy_takes_over_and_a_bad_one_does_not(
             await vacate.until(REQUESTS, pod="a", intent="Eviction")
             write(TAINTS)
             await vacate.until(REQUESTS, pod="a", intent="Withdrawn")
+            write(MARKED)
+            await vacate.until(REQUESTS, pod="a", intent="Eviction")
+            vacate.configure(budgets=STOPPED)
+            await vacate.until(REQUESTS, pod="a", intent="Withdrawn", timeout=20)
         finally:
             running.cancel()
             await asyncio.wait([running])

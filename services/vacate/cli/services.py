@@ -67,37 +67,22 @@ def _has_work(name: str, live: Live) -> bool:
     return bool(live.clusters) or name not in _NEED_CLUSTERS
 
 
-def _while_needed(name: str, live: Live, part: Callable[[], object], start: Callable[[], Job]) -> Job:
-    """For a service that starts again when `part` is reloaded. Without work it waits for a reload."""
-
-    async def run() -> None:
-        await (start() if _has_work(name, live) else asyncio.Event().wait())
-
-    return live.follow(part, run)
-
-
 def _surge(live: Live, database: Database) -> Job:
     from vacate.surge.service import run_surge
 
-    return _while_needed(
-        "surge",
-        live,
-        lambda: {cluster.name: cluster.connection for cluster in live.clusters},
-        lambda: run_surge(live.settings, database, live.clusters),
-    )
+    async def run() -> None:
+        await (run_surge(live.settings, database, live.clusters) if live.clusters else asyncio.Event().wait())
+
+    return live.follow(lambda: {cluster.name: cluster.connection for cluster in live.clusters}, run)
 
 
 def _descheduler(live: Live, database: Database) -> Job:
     from vacate.descheduler.service import run_descheduler
 
-    def part() -> object:
-        return live.clusters, live.settings.descheduler, live.policies
-
-    return _while_needed(
-        "descheduler",
-        live,
-        part,
-        lambda: run_descheduler(live.settings, live.policies, database, live.clusters),
+    served: set[tuple[str, str]] = set()
+    return live.follow(
+        lambda: (live.clusters, live.settings.descheduler, live.policies),
+        lambda: run_descheduler(live.settings, live.policies, database, live.clusters, served),
     )
 
 

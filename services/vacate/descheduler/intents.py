@@ -28,6 +28,10 @@ def prefix_of(policy: str) -> str:
     return f"{policy}/"
 
 
+def intent_for(cluster: str, name: str, intent: str, **data: Any) -> IntentData:
+    return check_intent({"cluster": cluster, "requester": REQUESTER, "name": name, "intent": intent} | data)
+
+
 def _reason(choice: Choice) -> str:
     text = f"{choice.plugin} in profile {choice.profile}: {choice.reason}"
     return text.replace("\0", " ")[:_LONGEST_REASON]
@@ -49,7 +53,7 @@ class Asker:
     def ask(self, choice: Choice, pod_has_finished: bool, earlier: Request | None) -> Iterator[IntentData]:
         name = self.name_of(choice)
         if earlier and earlier.intent == "Eviction" and earlier.finished_at:
-            yield self._intent(name, "Withdrawn")
+            yield intent_for(self.cluster, name, "Withdrawn")
         pod = PodTarget(choice.namespace, choice.name, choice.uid)
         yield self._eviction(name, pod, _reason(choice), pod_has_finished)
 
@@ -61,7 +65,7 @@ class Asker:
             pod, terms = pod_of(request), request.terms
             choice = cycle.confirmed.get(pod.uid or "")
             if pod.uid in unwanted and request.wanted:
-                yield self._intent(request.name, "Withdrawn")
+                yield intent_for(self.cluster, request.name, "Withdrawn")
             elif pod.uid in wanted and (self._is_due(request) if request.wanted else choice):
                 reason = _reason(choice) if choice else terms.reason
                 yield self._eviction(request.name, pod, reason, terms.remove_finished)
@@ -73,7 +77,8 @@ class Asker:
 
     def _eviction(self, name: str, pod: PodTarget, reason: str, remove_finished: bool) -> IntentData:
         # No override: naming a pod lifts Unmanaged and LocalStorage, which DefaultEvictor has judged.
-        return self._intent(
+        return intent_for(
+            self.cluster,
             name,
             "Eviction",
             target={"pod": {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}},
@@ -82,7 +87,3 @@ class Asker:
             gracePeriodSeconds=self.grace_period_seconds,
             removeFinished=remove_finished,
         )
-
-    def _intent(self, name: str, intent: str, **data: Any) -> IntentData:
-        identity = {"cluster": self.cluster, "requester": REQUESTER, "name": name}
-        return check_intent(identity | {"intent": intent} | data)

@@ -16,7 +16,7 @@ from vacate.descheduler.loops import find_cool_downs
 from vacate.descheduler.policy import Policy
 from vacate.descheduler.sparing import find_spared
 from vacate.domain.model import Request
-from vacate.errors import VacateError
+from vacate.errors import UnavailableError
 from vacate.kube.api import ClusterApi
 from vacate.kube.snapshots import snapshot_of
 from vacate.messages.intents import IntentData
@@ -96,7 +96,7 @@ class LiveRun:
         cluster, identity = self.api.name, await self.api.identity()
         async with self.database.connect() as session:
             await feed.claim_identity(session, cluster, identity)
-        await self._until_caught_up()
+        await _until_caught_up(self.database)
         past = await self.recall()
         cycle, snapshot = await self.choose(past)
         if not ask_for_more:
@@ -116,23 +116,8 @@ class LiveRun:
             await self._send(sending, lease, outcome)
         return outcome
 
-    async def _until_caught_up(self) -> None:
-        """Whatever an earlier cycle sent must count against the limits, even if its process died at once."""
-        started = None
-        while True:
-            async with self.database.connect() as session:
-                head = await feed.read_head(session)
-            started = started or head.now
-            if head.caught_up_at and head.caught_up_at >= started:
-                return
-            if (head.now - started).total_seconds() > PATIENCE_SECONDS:
-                raise VacateError("no projector has caught up, so nothing was asked for; is `vacate run` up?")
-            await asyncio.sleep(0.1)
-
     async def _send(self, sending: list[IntentData], lease: Lease, outcome: Outcome) -> None:
-        # A client reads all of vacate.events, so none is kept open between cycles.
-        source = f"/vacate/descheduler/{self.name}"
-        async with Client(self.settings, source=source, send_timeout=LEASE_SECONDS - 2) as client:
+        async with _client(self.settings, self.name) as client:
             await lease.confirm()
             for ticket in await client.send_all(sending):
                 try:
@@ -141,6 +126,40 @@ class LiveRun:
                     # A renewal is refused when its pod has just gone.
                     if ticket.name not in outcome.requests:
                         outcome.cycle.problems.append(f"{ticket.name} was rejected: {error}")
+
+
+async def retire(settings: Settings, database: Database, cluster: str, policy: str) -> int:
+    """Withdraw all that a policy still wants of a cluster, and say how many requests that was."""
+    await _until_caught_up(database)
+    async with database.connect() as session:
+        now = (await feed.read_head(session)).now
+        found = await descheduling.open_or_failed(session, cluster, REQUESTER, intents.prefix_of(policy), now)
+    sending = [intents.intent_for(cluster, request.name, "Withdrawn") for request in found if request.wanted]
+    if sending:
+        async with _client(settings, policy) as client:
+            await client.send_all(sending)
+    return len(sending)
+
+
+def _client(settings: Settings, policy: str) -> Client:
+    """A client reads all of vacate.events, so none is kept open between cycles."""
+    return Client(settings, source=f"/vacate/descheduler/{policy}", send_timeout=LEASE_SECONDS - 2)
+
+
+async def _until_caught_up(database: Database) -> None:
+    """Whatever an earlier cycle sent must count against the limits, even if its process died at once."""
+    started = None
+    while True:
+        async with database.connect() as session:
+            head = await feed.read_head(session)
+        started = started or head.now
+        if head.caught_up_at and head.caught_up_at >= started:
+            return
+        if (head.now - started).total_seconds() > PATIENCE_SECONDS:
+            raise UnavailableError(
+                "no projector has caught up, so nothing was asked for; is `vacate run` up?"
+            )
+        await asyncio.sleep(0.1)
 
 
 def _open_eviction(request: Request, snapshot: Snapshot) -> OpenEviction:

@@ -10,10 +10,10 @@ from vacate.config import Settings
 from vacate.config.live import Contents
 from vacate.config.settings import Cluster
 from vacate.descheduler.lease import LEASE_SECONDS, Lease, hold
-from vacate.descheduler.live import LiveRun
+from vacate.descheduler.live import LiveRun, retire
 from vacate.descheduler.loading import parse_policy
 from vacate.descheduler.policy import Policy
-from vacate.errors import VacateError
+from vacate.errors import UnavailableError, VacateError
 from vacate.kube.api import ClusterApi
 from vacate.placement.selectors import Selector
 from vacate.store.database import Database
@@ -42,14 +42,28 @@ def assign_policies(settings: Settings, files: Contents) -> dict[str, dict[str, 
 
 
 async def run_descheduler(
-    settings: Settings, files: Contents, database: Database, clusters: Sequence[Cluster]
+    settings: Settings,
+    files: Contents,
+    database: Database,
+    clusters: Sequence[Cluster],
+    served: set[tuple[str, str]],
 ) -> None:
+    """`served` outlives a reload. It holds each cluster and policy that may have open requests."""
     assigned = assign_policies(settings, files)
     used = {name: policy for cluster in clusters for name, policy in assigned[cluster.name].items()}
     for entry in settings.descheduler.policies:
         for warning in used[entry.name].warnings if entry.name in used else ["it matches no cluster here"]:
             log.warning("check the policy", policy=entry.name, cause=warning)
+    current = {(cluster.name, name) for cluster in clusters for name in assigned[cluster.name]}
+    served |= current
+
+    async def retire_the_rest() -> None:
+        for cluster, policy in sorted(served - current):
+            await _retire(settings, database, cluster, policy)
+            served.remove((cluster, policy))
+
     await together(
+        **{"retiring policies": persist("withdrawing what a removed policy asked for", retire_the_rest)},
         **{
             cluster.name: persist(
                 f"descheduling {cluster.name}",
@@ -61,6 +75,16 @@ async def run_descheduler(
         # With nothing to do it stays up all the same, as a service is expected to.
         **{"descheduler at rest": asyncio.Event().wait()},
     )
+
+
+async def _retire(settings: Settings, database: Database, cluster: str, policy: str) -> None:
+    about = log.bind(cluster=cluster, policy=policy)
+    try:
+        about.info("policy removed", withdrawn=await retire(settings, database, cluster, policy))
+    except UnavailableError:
+        raise
+    except VacateError as error:
+        about.warning("policy removed, and its requests are left to lapse", cause=str(error))
 
 
 async def _serve(
