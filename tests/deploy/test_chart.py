@@ -156,6 +156,7 @@ def configured(**keys):
         (configured(kafka={"sasl": {"password": "pw"}}), "config.kafka.sasl.password would be stored"),
         (DOCUMENTED["hub"] | {"layout": "cluster"}, "needs an entry of config.clusters with inCluster"),
         (DOCUMENTED["hub"] | {"secrets": {}}, "secrets.kubeconfigs must name"),
+        (DOCUMENTED["hub"] | {"descheduler": {"enabled": True}}, "needs config.descheduler.policies"),
         (DOCUMENTED["hub"] | {"image": {}}, "image.repository is required"),
         (DOCUMENTED["hub"] | {"surge": {"enable": True}}, "'enable' not allowed"),
     ],

@@ -47,6 +47,9 @@ labels:
       {{- $atClusters = append $atClusters . }}
     {{- end }}
   {{- end }}
+  {{- if and .Values.descheduler.enabled (not (dig "descheduler" "policies" list .Values.config)) }}
+    {{- fail "descheduler.enabled needs config.descheduler.policies" }}
+  {{- end }}
   {{- $services = $atClusters }}
   {{- if eq .Values.layout "hub" }}{{ $services = append $services "projector" }}{{ end }}
   {{- if .Values.web.enabled }}{{ $services = append $services "web" }}{{ end }}
