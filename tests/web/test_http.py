@@ -116,6 +116,7 @@ async def test_bad_requests_are_refused_with_their_cause(url):
             ("evictions?pod=%00", 400, "printable"),
             ("evictions?after=%C3%A9", 400, "not a cursor"),
             ("overview?cluster=c9", 404, "unknown cluster"),
+            ("eviction", 404, "no such path"),
             ("history", 400, "subject: is required"),
             ("history?subject=n1&before=0", 400, "before"),
             ("why?subject=x';--", 404, "is on record"),

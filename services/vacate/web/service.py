@@ -21,6 +21,10 @@ log = structlog.get_logger(service="web")
 async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except web.HTTPNotFound:
+        if request.path.startswith(api.PREFIX):
+            return api.respond(api.Problem("no such path; /api/openapi.json lists them"), 404)
+        raise
     except VacateError as error:
         if request.path.startswith(api.PREFIX):
             return api.respond(api.Problem(str(error)), status_of(error))
