@@ -42,10 +42,11 @@ class ClusterReconciler:
         self._database = database
         self.site = site = Site(wanted, Seen(api, mode), Outbox(wanted, sender, topic))
         self._tracker = Tracker(site)
+        self._drainer = Drainer(site)
         self._replacements = Replacements(site, self._pause)
         self._queues: list[WorkQueue[Any]] = [
             *(self._tracker.queue, self._tracker.evictor.queue, self._replacements.queue),
-            *(Resolver(site).queue, Drainer(site).queue, Retention(wanted).queue),
+            *(Resolver(site).queue, self._drainer.queue, Retention(wanted).queue),
         ]
         # Also in mode none, where it withdraws the requests that objects made under an earlier mode.
         self._queues.append(RequestObjects(site, database).queue)
@@ -107,6 +108,11 @@ class ClusterReconciler:
         site, loop = self.site, asyncio.get_running_loop()
         synced, broken_since = False, loop.time()
         while True:
+            if site.seen.synced and not synced:
+                # Once the cluster is called reachable, people switch machines off on the store's word.
+                self._drainer.check_emptied()
+                while self._drainer.unchecked and site.seen.synced:
+                    await asyncio.sleep(0.02)
             if site.seen.synced:
                 broken_since = loop.time()
             elif site.seen.awaits_identity:

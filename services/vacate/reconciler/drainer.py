@@ -34,10 +34,18 @@ class Drainer:
         self.queue: WorkQueue[str] = WorkQueue("draining nodes", self._step, 8)
         self._settled_at: dict[str, float] = {}
         self._bearings: dict[str, tuple[object, ...]] = {}
+        # The nodes that the store calls empty, and that have not been looked at since the watches broke.
+        self.unchecked: set[str] = set()
         site.wanted.listeners.append(self._on_entity)
         site.seen.nodes.listeners.append(self._on_node)
         site.seen.pods.listeners.append(self._on_resident)
         site.seen.attachments.listeners.append(self._on_resident)
+
+    def check_emptied(self) -> None:
+        drains = self._site.wanted.drains_of_node
+        self.unchecked = {name for name in drains.groups() if any(r.held and r.emptied for r in drains[name])}
+        for name in sorted(self.unchecked):
+            self.queue.add(name, first=True)
 
     def _on_entity(self, entity: Entity) -> None:
         if isinstance(entity, DrainedNode):
@@ -66,9 +74,17 @@ class Drainer:
             self.queue.add(resident.node)
 
     async def _step(self, name: str) -> float | None:
-        seen, wanted = self._site.seen, self._site.wanted
-        if not seen.synced:
+        if not self._site.seen.synced:
             return 0.5
+        checks = name in self.unchecked
+        try:
+            return await self._reconcile(name)
+        finally:
+            if checks:
+                self.unchecked.discard(name)
+
+    async def _reconcile(self, name: str) -> float | None:
+        seen, wanted = self._site.seen, self._site.wanted
         node, waits = seen.nodes.items.get(name), []
         # A node is never given back on the word of the watch, which may not show our own cordon yet.
         if any(

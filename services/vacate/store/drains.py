@@ -14,8 +14,6 @@ from vacate.store import controls, feed, leases, tables
 from vacate.store.database import Session
 
 MAX_WAITS = 1000
-# A reconciler says that it reaches its cluster first, and then what changed there while it was away.
-_REPORTED_WITHIN = timedelta(seconds=3)
 
 
 class Wait(Struct, rename="camel"):
@@ -37,7 +35,7 @@ class Health(NamedTuple):
     outages: dict[str, str]
     pauses: dict[str, Pause]
     # The clusters whose present reconciler has reported, each with the time at which it renewed its lease.
-    reporting: dict[str, tuple[Cluster, datetime]]
+    reporting: dict[str, datetime]
 
     def vouches_for(self, node: DrainedNode, asked_at: datetime) -> bool:
         """Whether the node's row is up to date. Unwatched, it may have been put back into service."""
@@ -45,11 +43,9 @@ class Health(NamedTuple):
             return False
         if self.caught_up_at is None or self.now - self.caught_up_at >= FRESH_FOR:
             return False
-        cluster, renewed_at = self.reporting[node.cluster]
         # A lease outlives a killed holder.
-        lives = max(renewed_at, node.cordoned_at or renewed_at) >= asked_at
-        settled = self.caught_up_at - cluster.since >= _REPORTED_WITHIN
-        return lives and (settled or node.position > cluster.position)
+        renewed_at = self.reporting[node.cluster]
+        return max(renewed_at, node.cordoned_at or renewed_at) >= asked_at
 
 
 class Outlook(NamedTuple):
@@ -72,7 +68,7 @@ async def read_health(session: Session, clusters: Collection[str]) -> Health:
     reporting = {}
     for cluster in known:
         if (lease := head.leases.get(leases.of_cluster(cluster.name))) and lease[0] == cluster.epoch:
-            reporting[cluster.name] = cluster, lease[1] - timedelta(seconds=leases.LEASE_SECONDS)
+            reporting[cluster.name] = lease[1] - timedelta(seconds=leases.LEASE_SECONDS)
     pauses = await read_pauses(session)
     return Health(head.now, leases.PROJECTOR in live, head.caught_up_at, outages, pauses, reporting)
 
