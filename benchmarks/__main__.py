@@ -8,7 +8,7 @@ import uvloop
 
 from benchmarks.harness import open_bench
 
-NAMES = ["evictions", "drains", "latency", "projector", "responders", "descheduler"]
+NAMES = ["evictions", "drains", "latency", "projector", "responders", "descheduler", "recovery"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"Default: {' '.join(NAMES)}")
