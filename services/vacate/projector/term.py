@@ -10,7 +10,7 @@ import structlog
 from vacate.config import Settings
 from vacate.domain.agenda import LONG_AGO
 from vacate.domain.fleet import Fleet
-from vacate.domain.inputs import Configure, Tick
+from vacate.domain.inputs import Configure, Report, Tick
 from vacate.domain.model import Entity, Request
 from vacate.domain.policy import Policy
 from vacate.domain.values import Pause
@@ -142,10 +142,10 @@ class Term:
 
     async def _commit(self, messages: list[Decoded], last: bool) -> None:
         """Only with the `last` of what was taken from the inbox does all of it count as folded."""
-        fleet, observations = self.fleet, self._settings.kafka.topics.observations
+        fleet = self.fleet
         # Everything in the batch has been read by now, so any later sample covers what stood behind it.
         now = self.clock.now()
-        if any(decoded.record.topic != observations for decoded in messages):
+        if any(_awaits_sample(decoded, self.bookmarks.caught_up_at or LONG_AGO) for decoded in messages):
             self._inbox.sample_now()
         async with self._database.transaction() as session:
             asked_at = asyncio.get_running_loop().time()
@@ -184,6 +184,11 @@ class Term:
             for record in (decoded.record for decoded in messages):
                 offsets[record.topic, record.partition] = taken[record.topic, record.partition].past(record)
         return journal.Bookmarks(list(offsets.values()), self.publisher.published, caught_up_at)
+
+
+def _awaits_sample(decoded: Decoded, caught_up_at: datetime) -> bool:
+    """A reconciler that has just taken over starts nothing until we have caught up with its epoch."""
+    return not isinstance(decoded.message, Report) or decoded.message.epoch > caught_up_at
 
 
 async def _load_fleet(session: Session, policy: Policy) -> Fleet:
