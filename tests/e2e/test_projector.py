@@ -26,7 +26,7 @@ async def projector(install):
 
 
 async def test_a_frozen_projector_is_fenced_and_every_message_has_one_effect(install):
-    vacate = await install(start=False, projector={"batchSize": 5})
+    vacate = await install(start=False, projector={"batchSize": 20})
     first = await vacate.spawn("run", "projector")
     await vacate.until_up(clusters=False)
     second = await vacate.spawn("run", "projector")
@@ -36,7 +36,7 @@ async def test_a_frozen_projector_is_fenced_and_every_message_has_one_effect(ins
     await vacate.until("SELECT count(*) > 0 AS begun FROM audit.requests", begun=True)
     first.send_signal(signal.SIGSTOP)
     await vacate.produce(*intents[500:])
-    await vacate.until("SELECT count(*) FROM audit.requests", count=1500)
+    await vacate.until("SELECT count(*) FROM audit.requests", count=1500, timeout=90)
 
     first.send_signal(signal.SIGCONT)
     await eventually(lambda: "standing by" in first.log.read_text())

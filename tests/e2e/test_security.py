@@ -121,13 +121,15 @@ async def test_a_consumer_reconnects_with_a_password_that_was_rotated(broker, tm
     settings = kafka(broker.scram("rotating", passwordFile=str(file)))
 
     async def connects(expected):
+        for connection in list(consumer._client._conns.values()):
+            connection.close()
         try:
             await consumer.topics()
         except KafkaError:
             return not expected
         return expected
 
-    async with open_consumer(settings, connections_max_idle_ms=20) as consumer:
+    async with open_consumer(settings) as consumer:
         broker.add_users("rotating", password="the next")
         await eventually(lambda: connects(False))
         file.write_text("the next")
