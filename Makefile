@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 	$(BIN)/vacate demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(WORKERS) -m "not system" $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not system" $(ARGS)
 
 test-system: $(INSTALLED)
 	$(BIN)/pytest -m system $(ARGS)

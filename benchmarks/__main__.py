@@ -8,7 +8,10 @@ import uvloop
 
 from benchmarks.harness import open_bench
 
-NAMES = ["evictions", "drains", "latency", "projector", "responders", "descheduler", "recovery"]
+NAMES = [
+    *("evictions", "drains", "latency", "projector", "admission", "responders", "descheduler", "commands"),
+    *("recovery", "clusters", "scale", "fleet_page", "audit"),
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"Default: {' '.join(NAMES)}")

@@ -1,11 +1,11 @@
 """The CPU time of admitting one eviction, with a short queue and with one ten times as long."""
 
 import gc
-import sys
 import time
 from datetime import UTC, datetime
 from random import Random
 
+from benchmarks.harness import Bench, Figure
 from vacate.domain import events as ev
 from vacate.domain.decide import handle
 from vacate.domain.fleet import Fleet
@@ -67,23 +67,11 @@ class Backlog:
         return (time.process_time() - started) / admitted
 
 
-def run() -> dict[str, float]:
-    """Microseconds of CPU for each admission, averaged over rounds that alternate between the two sizes."""
+async def figures(bench: Bench) -> list[Figure]:
+    """Averaged over rounds that alternate between the two sizes."""
     backlogs = Backlog(SHORT), Backlog(LONG)
     gc.collect()
     rounds = [[backlog.round() for backlog in backlogs] for _ in range(ROUNDS)]
     short, long = (1e6 * sum(costs) / ROUNDS for costs in zip(*rounds, strict=True))
-    return {"short_microseconds": short, "long_microseconds": long, "growth": long / short}
-
-
-def main() -> None:
-    figures = run()
-    print(f"{SHORT:,} waiting: {figures['short_microseconds']:.0f} µs of CPU for each admission")
-    print(f"{LONG:,} waiting: {figures['long_microseconds']:.0f} µs, {figures['growth']:.2f} times as much")
-    met = figures["growth"] <= MOST_GROWTH
-    print(f"{'met' if met else 'MISSED'}: at most {MOST_GROWTH} times as much")
-    sys.exit(not met)
-
-
-if __name__ == "__main__":
-    main()
+    work, met = f"admitting one of {LONG:,} waiting", long <= MOST_GROWTH * short
+    return [Figure(work, long, "µs of CPU", short, f"one of {SHORT:,}", "twice at most", met)]
