@@ -27,6 +27,7 @@ from vacate.tasks import together
 log = structlog.get_logger()
 
 Job = Coroutine[Any, Any, None]
+_COLLECT_SECONDS = 60
 
 
 def prepare_process() -> None:
@@ -35,8 +36,15 @@ def prepare_process() -> None:
     gc.set_threshold(50_000, 20, 20)
 
 
+def _collect_garbage() -> None:
+    """A dead connection is a small cycle around large buffers, which no count of objects notices."""
+    gc.collect()
+    asyncio.get_running_loop().call_later(_COLLECT_SECONDS, _collect_garbage)
+
+
 async def until_signalled(job: Job) -> None:
     task = asyncio.ensure_future(job)
+    asyncio.get_running_loop().call_later(_COLLECT_SECONDS, _collect_garbage)
 
     def stop() -> None:
         if not task.cancelling():

@@ -9,7 +9,7 @@ from vacate.errors import UnavailableError
 from vacate.store.database import Session
 
 PROJECTOR = "projector"
-LEASE_SECONDS = 4
+LEASE_SECONDS = 3
 _EXPIRY = f"clock_timestamp() + interval '{LEASE_SECONDS} s'"
 # A frozen holder keeps its row locked until Postgres ends its transaction.
 _END_IF_FROZEN = "set_config('idle_in_transaction_session_timeout', '10s', true)"
