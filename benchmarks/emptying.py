@@ -25,7 +25,10 @@ class Scene:
     async def fill(self, count: int) -> "Scene":
         """With bare pods, Running and Ready."""
         cluster, nodes = self.cluster, self.nodes
-        jobs = (cluster.pod(self.namespace, node=nodes[n % len(nodes)], wait=False) for n in range(count))
+        jobs = (
+            cluster.pod(self.namespace, f"{self.namespace}-{n}", nodes[n % len(nodes)], wait=False)
+            for n in range(count)
+        )
         self.pods = await in_parallel(jobs)
 
         async def none_pending() -> bool:

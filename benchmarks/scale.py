@@ -25,7 +25,8 @@ async def figures(bench: Bench) -> list[Figure]:
         scene = await Scene.create(cluster, 0)
 
         async def create(number: int) -> None:
-            await cluster.pod(scene.namespace, node=f"node-{number // 100}", wait=False, labels=LABELS)
+            name, node = f"cart-6c7b5b7bf7-{number:05}", f"node-{number // 100}"
+            await cluster.pod(scene.namespace, name, node, wait=False, labels=LABELS)
 
         await in_parallel(map(create, range(count)))
     shut = [{"name": "shut", "maxInFlight": 0}]
