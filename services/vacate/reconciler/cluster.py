@@ -56,6 +56,8 @@ class ClusterReconciler:
         self._mistaken = ""
         self._probe_wanted = asyncio.Event()
         self._was_up = False
+        calls = self._tracker.evictor.queue
+        site.outbox.calls_are_queued = lambda: len(calls) > 2 * calls.max_width
         site.outbox.health = lambda: site.outage or ("" if self._was_up else None)
 
     async def run(self) -> None:

@@ -20,6 +20,7 @@ _HEARTBEAT_SECONDS = 2.0
 _REPEAT_AFTER = timedelta(seconds=3)
 _REPORT_BYTES = 400_000
 _MAX_UNSHOWN = 5000
+_GATHER_SECONDS = 0.25
 
 
 class _Said:
@@ -39,6 +40,7 @@ class Outbox:
         # Why the cluster cannot be reached, "" if it can, or None while that is not known.
         self.health: Callable[[], str | None] = lambda: None
         self.unshown: Callable[[], tuple[str, ...]] = tuple
+        self.calls_are_queued: Callable[[], bool] = lambda: False
 
     def say(self, subject: Hashable, *observations: AnyObservation) -> float:
         """Send these, unless they are the last thing said on the subject and may still be on their way."""
@@ -67,6 +69,9 @@ class Outbox:
         while True:
             await wait_for_event(self._news, _HEARTBEAT_SECONDS)
             await persist("reporting", self.flush)
+            if self.calls_are_queued():
+                # The evictor has work enough meanwhile, and each report costs the projector a commit.
+                await asyncio.sleep(_GATHER_SECONDS)
             while self._said and self._was_read(next(iter(self._said.values()))):
                 self._said.popitem(last=False)
 
