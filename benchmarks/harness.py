@@ -94,8 +94,10 @@ async def in_parallel(jobs: Iterable[Awaitable[object]], width: int = 32) -> lis
 async def until_quiet(seconds: float = 60) -> None:
     """Let the servers finish with the set-up, so that it is not timed."""
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and await asyncio.to_thread(psutil.cpu_percent, 0.5) > 25:
-        pass
+    while time.monotonic() < deadline:
+        busy = await asyncio.to_thread(psutil.cpu_times_percent, 0.5)
+        if busy.user + busy.system < 25:
+            return
 
 
 def peak_megabytes(pid: int) -> float:

@@ -34,9 +34,10 @@ async def _count_evictions(reading: Reading, slots: Slots) -> Tally[Counter]:
         f"""
         SELECT cluster, admitted_for, jsonb_strip_nulls(jsonb_build_object({kept}))::text,
             count(*) FILTER (WHERE finished_at IS NULL) {started}
-        FROM vacate.evictions
+        FROM (SELECT * FROM vacate.evictions WHERE finished_at IS NULL
+              UNION ALL SELECT * FROM vacate.evictions
+              WHERE $2::float8 > 0 AND finished_at > $1::timestamptz - make_interval(secs => $2)) counted
         WHERE admitted_at IS NOT NULL AND admitted_for IS NOT NULL
-            AND (finished_at IS NULL OR finished_at > $1::timestamptz - make_interval(secs => $2))
         GROUP BY 1, 2, 3
         """,
         *(reading.now, max(spans, default=0)),
@@ -58,8 +59,9 @@ async def _count_nodes(reading: Reading, slots: Slots) -> Tally[Counter]:
     members: set[tuple[Counter, str]] = set()
     if any(budget.max_nodes is not None for budget in reading.policy.budgets):
         for request_id, name, cluster, zone, requester in await reading.session.rows(
-            """SELECT n.request_id::text, n.node, n.cluster, n.zone, r.requester
-               FROM vacate.nodes n JOIN vacate.requests r ON r.id = n.request_id WHERE n.out"""
+            """SELECT n.request_id::text, n.node, n.cluster, n.zone,
+                   (SELECT requester FROM vacate.requests r WHERE r.id = n.request_id)
+               FROM vacate.nodes n WHERE n.out"""
         ):
             node = DrainedNode(request_id, name, cluster, 0, "", zone)
             request = Request(

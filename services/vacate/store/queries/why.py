@@ -182,7 +182,9 @@ async def overview(reading: Reading, cluster: str | None = None) -> Overview:
     """The projector, pauses, budgets and rejections are the whole fleet's, whatever the `cluster`."""
     fleet = subjects.fleet(reading, cluster)
     within = fleet.evictions
-    recent = within.also("t.finished_at > {0}::timestamptz - interval '1 hour'", reading.now)
+    recent = within.also(
+        "t.finished_at > {0}::timestamptz - interval '1 hour' AND t.finished_at <= {0}", reading.now
+    )
     per_minute = [0] * 60
     for minute, count in await reading.session.rows(
         f"""SELECT date_bin('1 minute', t.finished_at, ${len(recent.parameters)}), count(*)
