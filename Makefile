@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 unexport PYTHONDONTWRITEBYTECODE
 
 # Each has a sandbox of its own. The tests mostly wait, so two cores carry more than one.
-WORKERS ?= 2
+WORKERS ?= 3
 
 .PHONY: demo test test-system lint bench soak
 
