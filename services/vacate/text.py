@@ -1,5 +1,6 @@
 """Text for people, in a terminal or on a page."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 
@@ -28,3 +29,9 @@ def relative(time: datetime, now: datetime) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def aligned(rows: Sequence[Sequence[str]], between: str = "  ") -> list[str]:
+    """A line for each row, with the cells in columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [between.join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -11,6 +11,7 @@ import typer
 from vacate.cli import flags
 from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, printable
 from vacate.errors import VacateError
+from vacate.text import aligned
 
 if TYPE_CHECKING:
     from vacate.descheduler.engine import Cycle
@@ -113,5 +114,4 @@ def _parse_time(text: str) -> datetime:
 
 def _print_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    typer.echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    typer.echo("\n".join(aligned(cells)))

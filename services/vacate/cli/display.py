@@ -20,7 +20,7 @@ from vacate.store.queries.records import (
     RequestRecord,
     Wait,
 )
-from vacate.text import counted, printable, relative, span, stamp
+from vacate.text import aligned, counted, printable, relative, span, stamp
 
 _WIDEST_CELL = 120
 
@@ -149,9 +149,8 @@ def table(records: Sequence[Any], now: datetime) -> None:
     names = [name for name in rows[0] if any(row[name] for row in rows)]
     lines = [[name.upper() for name in names]]
     lines += [[_cell(row[name], name == names[-1]) for name in names] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        say("  ".join(map(str.ljust, line, widths)).rstrip(), bold=number == 0 or None)
+    for number, line in enumerate(aligned(lines)):
+        say(line, bold=number == 0 or None)
 
 
 def _section(title: str, records: Sequence[Any], now: datetime, more: str | None = None) -> None:

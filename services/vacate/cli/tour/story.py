@@ -8,6 +8,7 @@ from vacate.cli.tour.stage import BACKUP, Stage
 from vacate.client import Ticket
 from vacate.domain import events as ev
 from vacate.errors import VacateError
+from vacate.text import aligned
 
 MAINTENANCE, AUTOSCALER = "acme.io/maintenance", "acme.io/autoscaler"
 AUDIT_QUERY = """\
@@ -138,9 +139,8 @@ async def _evidence(stage: Stage) -> None:
     async with stage.database.connect() as session:
         found = await session.rows(AUDIT_QUERY)
     rows = [found[0]._fields, *([value or "" for value in row] for row in found)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say(" | ".join(map(str.ljust, row, widths)).rstrip())
+    for line in aligned(rows, " | "):
+        say(line)
 
 
 async def _kubectl(stage: Stage, arguments: list[str]) -> str:
