@@ -21,9 +21,7 @@ class TidyCluster(Cluster):
         for resource, name in sorted(self._made, key=lambda made: "webhook" not in made[0]):
             if resource != "namespaces":
                 await self.delete(resource, name)
-            elif "deletionTimestamp" not in ((await self.get(resource, name)) or {}).get(
-                "metadata", "deletionTimestamp"
-            ):
+            elif (found := await self.get(resource, name)) and "deletionTimestamp" not in found["metadata"]:
                 # The namespace's own deletion begins only after some seconds.
                 await self.request("DELETE", f"/apis/vacate.dev/v1alpha1/namespaces/{name}/evictionrequests")
                 await self.delete(resource, name)
