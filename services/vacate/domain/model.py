@@ -18,6 +18,7 @@ from vacate.domain.values import (
     Terms,
     TurnState,
 )
+from vacate.sharing import shared
 
 EVICTOR = "imperative-eviction.k8s.io/evictor"
 OBJECT_ORIGIN = "EvictionRequest"
@@ -85,6 +86,10 @@ class Claim(Struct, omit_defaults=True, rename="camel", gc=False):
     wanted: bool = True
     attached: bool = True
 
+    def __post_init__(self) -> None:
+        self.request, self.requester, self.kind = map(shared, (self.request, self.requester, self.kind))
+        self.terms = shared(self.terms)
+
 
 class Turn(Struct, omit_defaults=True, rename="camel", gc=False):
     responder: str
@@ -135,6 +140,13 @@ class Eviction(Struct, gc=False):
     removed_by: RemovedBy | None = None
     replacement: Replacement | None = None
     position: int = 0
+
+    def __post_init__(self) -> None:
+        self.cluster, self.reason, self.blocker = (
+            shared(self.cluster),
+            shared(self.reason),
+            shared(self.blocker),
+        )
 
     @property
     def wanted(self) -> bool:

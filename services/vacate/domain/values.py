@@ -7,6 +7,9 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
+
+from vacate.sharing import shared, shared_labels
 
 # Bounded, because these become keys in Postgres.
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
@@ -35,6 +38,10 @@ class Blocker(Value, frozen=True):
     detail: str = ""
     waiting_helps: bool = True
     until: Time | None = None
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "kind", shared(self.kind))
+        force_setattr(self, "detail", shared(self.detail))
 
 
 class PodTarget(Value, frozen=True):
@@ -106,6 +113,11 @@ class Pod(Value, frozen=True):
     critical: bool = False
     finished: bool = False
     pinned: Literal["DaemonSet", "mirror"] | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("namespace", "node", "zone", "workload"):
+            force_setattr(self, field, shared(getattr(self, field)))
+        force_setattr(self, "labels", shared_labels(self.labels))
 
 
 class Pause(Value, frozen=True):

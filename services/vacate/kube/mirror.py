@@ -66,6 +66,12 @@ class Mirror(Generic[R]):
                 self._set(record.key, record)
         return record
 
+    def read(self, listed: Raw | bytes) -> R:
+        """The record that is held already, if it is of the same version, so that a list costs no memory."""
+        record = self._read(listed)
+        held = self.items.get(record.key)
+        return held if held and (held.uid, held.version) == (record.uid, record.version) else record
+
     def take(self, listed: Raw | bytes) -> None:
         """For a single look at a cluster, by a caller that lists it and never runs the watch."""
         record = self._read(listed)
@@ -112,9 +118,7 @@ class Mirror(Generic[R]):
     async def _list(self) -> None:
         found: dict[str, R] = {}
         async for page in self._api.pages(self.resource.path()):
-            for record in map(self._read, page.items or ()):
-                known = self.items.get(record.key)
-                found[record.key] = known if known and known.version == record.version else record
+            found |= {record.key: record for record in map(self.read, page.items or ())}
         for key in [key for key in self.items if key not in found]:
             self._set(key, None)
         for key, record in found.items():

@@ -1,0 +1,77 @@
+"""Eviction and EvictionRequest objects."""
+
+from typing import Any
+
+from msgspec import Raw, json
+
+from vacate.kube.records.metadata import Metadata, Trimmed
+from vacate.placement.objects import Part
+from vacate.sharing import shared
+
+
+class _Manager(Part, frozen=True):
+    manager: str = ""
+
+
+class _Managed(Metadata, frozen=True):
+    managed_fields: tuple[_Manager, ...] = ()
+
+
+class _Reference(Part, frozen=True):
+    name: str = ""
+    uid: str = ""
+
+
+class _Target(Part, frozen=True):
+    pod: _Reference = _Reference()
+
+
+class _LifecycleSpec(Part, frozen=True):
+    target: _Target = _Target()
+    requester: str = ""
+    intent: str = ""
+
+
+class _Lifecycle(Part, frozen=True):
+    metadata: _Managed
+    spec: _LifecycleSpec = _LifecycleSpec()
+    status: Raw = Raw(b"{}")
+
+
+class LifecycleRecord(Trimmed):
+    """An Eviction or an EvictionRequest. Its status stays JSON until it is needed."""
+
+    generation: int
+    labels: dict[str, str]
+    deleting: bool
+    pod: str
+    pod_uid: str
+    requester: str
+    intent: str
+    written_by_kubernetes: bool
+    status_json: bytes
+
+    def status(self) -> dict[str, Any]:
+        return json.decode(self.status_json) or {}
+
+
+# The field managers of Kubernetes' controller: its own name when it applies, and otherwise its process's.
+_KUBERNETES = ("kube-controller-manager", "evictionrequest-controller")
+_decode_lifecycle = json.Decoder(_Lifecycle).decode
+
+
+def read_lifecycle(raw: Raw | bytes) -> LifecycleRecord:
+    found = _decode_lifecycle(raw)
+    metadata, spec = found.metadata, found.spec
+    return LifecycleRecord(
+        *metadata.identity(),
+        generation=metadata.generation,
+        labels={shared(key): shared(value) for key, value in metadata.labels.items()},
+        deleting=metadata.deletion_timestamp is not None,
+        pod=spec.target.pod.name,
+        pod_uid=spec.target.pod.uid,
+        requester=spec.requester,
+        intent=spec.intent,
+        written_by_kubernetes=any(entry.manager in _KUBERNETES for entry in metadata.managed_fields),
+        status_json=bytes(found.status),
+    )

@@ -1,0 +1,119 @@
+"""A reconciler holds one of these for every pod of its clusters."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw, json
+
+from vacate.kube.records.metadata import Metadata, Trimmed, ready_condition
+from vacate.placement.objects import Condition, Owner, Part, Toleration
+from vacate.sharing import shared, shared_labels
+
+_CRITICAL_PRIORITY = 2_000_000_000
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
+
+class _Claim(Part, frozen=True):
+    claim_name: str
+
+
+class _Volume(Part, frozen=True):
+    name: str
+    empty_dir: dict[str, Any] | None = None
+    ephemeral: dict[str, Raw] | None = None
+    persistent_volume_claim: _Claim | None = None
+
+
+class SpecResponder(Part, frozen=True):
+    name: str
+    priority: int = 0
+
+
+class _PodSpec(Part, frozen=True):
+    node_name: str = ""
+    priority: int = 0
+    termination_grace_period_seconds: int = 30
+    runtime_class_name: str | None = None
+    volumes: tuple[_Volume, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    eviction_responders: tuple[SpecResponder, ...] = ()
+    scheduling_group: dict[str, Any] | None = None
+
+
+class _PodStatus(Part, frozen=True):
+    phase: str = "Pending"
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Pod(Part, frozen=True):
+    metadata: Metadata
+    spec: _PodSpec
+    status: _PodStatus = _PodStatus()
+
+
+class PodRecord(Trimmed):
+    created: datetime
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    owner: Owner | None
+    node: str
+    phase: str
+    started: datetime | None
+    ready_since: datetime | None
+    deleted_by: datetime | None
+    finalizers: tuple[str, ...]
+    grace_period_seconds: int
+    critical: bool
+    runtime_class: str | None
+    empty_dirs: tuple[str, ...]
+    volume_claims: tuple[str, ...]
+    tolerates_cordon: bool
+    responders: tuple[SpecResponder, ...]
+    in_scheduling_group: bool
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def terminating(self) -> bool:
+        return self.deleted_by is not None
+
+
+_decode_pod = json.Decoder(_Pod).decode
+
+
+def read_pod(raw: Raw | bytes) -> PodRecord:
+    pod = _decode_pod(raw)
+    metadata, spec, ready = pod.metadata, pod.spec, ready_condition(pod.status.conditions)
+    is_ready = ready is not None and ready.status == "True"
+    return PodRecord(
+        *metadata.identity(),
+        created=metadata.creation_timestamp,
+        labels=shared_labels(metadata.labels),
+        annotations=metadata.heeded_annotations(),
+        owner=metadata.controller(),
+        node=shared(spec.node_name),
+        phase=shared(pod.status.phase),
+        started=pod.status.start_time,
+        ready_since=(ready.last_transition_time or metadata.creation_timestamp)
+        if ready and is_ready
+        else None,
+        deleted_by=metadata.deletion_timestamp,
+        finalizers=shared(metadata.finalizers),
+        grace_period_seconds=min(max(spec.termination_grace_period_seconds, 0), 2**31 - 1),
+        critical=spec.priority >= _CRITICAL_PRIORITY,
+        runtime_class=spec.runtime_class_name,
+        empty_dirs=shared(tuple(volume.name for volume in spec.volumes if volume.empty_dir is not None)),
+        volume_claims=tuple(
+            claim.claim_name
+            if (claim := volume.persistent_volume_claim)
+            else f"{metadata.name}-{volume.name}"
+            for volume in spec.volumes
+            if volume.persistent_volume_claim or volume.ephemeral
+        ),
+        tolerates_cordon=any(toleration.key in ("", _CORDON_TAINT) for toleration in spec.tolerations),
+        responders=spec.eviction_responders,
+        in_scheduling_group=spec.scheduling_group is not None,
+    )
