@@ -22,11 +22,13 @@ class Scene:
         made = [await cluster.node(labels={"pool": namespace}, pods=100_000) for _ in range(nodes)]
         return cls(cluster, namespace, [node["metadata"]["name"] for node in made])
 
-    async def fill(self, count: int) -> "Scene":
+    async def fill(self, count: int, labels: Callable[[int], dict] = lambda _: {}) -> "Scene":
         """With bare pods, Running and Ready."""
         cluster, nodes = self.cluster, self.nodes
         jobs = (
-            cluster.pod(self.namespace, f"{self.namespace}-{n}", nodes[n % len(nodes)], wait=False)
+            cluster.pod(
+                self.namespace, f"{self.namespace}-{n}", nodes[n % len(nodes)], False, labels=labels(n)
+            )
             for n in range(count)
         )
         self.pods = await in_parallel(jobs)
@@ -42,7 +44,7 @@ class Scene:
     async def seconds_to_empty(self, start: Callable[[], Awaitable[object]]) -> float:
         """From the call of `start` until the last of `pods` is gone."""
         left = {pod["metadata"]["uid"].encode() for pod in self.pods}
-        path = f"/api/v1/namespaces/{self.namespace}/pods"
+        path = "/api/v1/pods"
         version = (await self.cluster.request("GET", path, params={"limit": "1"}))["metadata"][
             "resourceVersion"
         ]

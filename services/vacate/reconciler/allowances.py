@@ -1,11 +1,15 @@
 """How many pods of a group may go now, as far as the watches can tell. The server still judges a budget."""
 
-from collections.abc import Container, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from vacate.domain.values import Blocker
-from vacate.kube.records import BudgetRecord, PodRecord, WorkloadRecord
+from vacate.kube.records import BudgetRecord, PodRecord
+from vacate.reconciler.availability import serving_since
+from vacate.reconciler.seen import Seen, Workload
+
+_EVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Allowance(NamedTuple):
@@ -56,24 +60,20 @@ def of_budgets(budgets: Sequence[BudgetRecord], replicas: int) -> Allowance:
 
 
 def of_workload(
-    name: str,
-    record: WorkloadRecord | None,
-    pods: Sequence[PodRecord],
-    going: Container[str],
-    percent: int,
-    now: datetime,
+    seen: Seen, namespace: str, workload: Workload, going: Iterable[PodRecord], percent: int, now: datetime
 ) -> Allowance:
-    """The default for a workload with no budget. `going` holds UIDs that the watch may still show as well."""
-    live = [pod for pod in pods if not pod.finished]
-    wanted = record.replicas if record else len(live)
+    """The default for a workload with no budget. `going` are pods that the watch may still show as well."""
+    record, controllers = workload.record, seen.controllers_of(workload.top.uid)
+    wanted = record.replicas if record else seen.availability.live(controllers)
     at_a_time = max(1, wanted * percent // 100)
     warm_up = timedelta(seconds=record.min_ready_seconds if record else 0)
-    ready = [
-        pod.ready_since + warm_up
-        for pod in live
-        if pod.ready_since and not pod.terminating and pod.uid not in going
-    ]
-    warming = [at for at in ready if warm_up and at > now]
+    # With no warm-up a Ready pod counts, whatever its node's clock says.
+    warm_by = now - warm_up if warm_up else _EVER
+    available, warming_since = seen.availability.serving(controllers, warm_by)
+    available -= sum(since <= warm_by for since in filter(None, map(serving_since, going)))
     detail = f"waiting for replicas to be available: with no PodDisruptionBudget, {percent}% go at a time"
-    count = len(ready) - len(warming) - (wanted - at_a_time)
-    return Allowance(max(0, count), Blocker("Workload", name, detail), changes_at=min(warming, default=None))
+    return Allowance(
+        max(0, available - (wanted - at_a_time)),
+        Blocker("Workload", f"{workload.top.kind} {namespace}/{workload.top.name}", detail),
+        changes_at=warming_since and warming_since + warm_up,
+    )

@@ -168,6 +168,7 @@ class Evictor:
         grace = rules.grace_period(pod, claims, sent_at)
         call = Call(pod.namespace, pod.name, pod.uid, grace, dry_run, site.wanted.fresh_until - loop.time())
         attempt.in_flight, attempt.vouched_for = True, False
+        self.lanes.going.note(eviction)
         self.calls_in_flight += 1
         try:
             answer = await evict(site.seen.api, transport, call)

@@ -1,6 +1,5 @@
 """Groups the evictions at the evictor by what they compete for, and wakes a group when that changes."""
 
-import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from vacate.kube.records import BudgetRecord, PodRecord, WorkloadRecord
 from vacate.reconciler import allowances
 from vacate.reconciler.allowances import UNLIMITED, Allowance
 from vacate.reconciler.attempts import Attempt
+from vacate.reconciler.going import Going
 from vacate.reconciler.index import Index
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
@@ -74,6 +74,7 @@ class Lanes:
         self._lanes: dict[LaneKey, Lane] = {}
         self._lane_of: dict[str, Lane] = {}
         self._under_budget: Index[str, LaneKey] = Index()
+        self.going = Going(site, attempts)
         site.seen.budgets.listeners.append(self._on_budget)
         site.seen.pods.listeners.append(self._on_pod)
         for mirror in site.seen.workloads.values():
@@ -149,24 +150,8 @@ class Lanes:
             return allowance._replace(shares=max(0, allowance.shares - lane.spent))
         if pod is None or workload is None:
             return UNLIMITED
-        replicas = seen.replicas_of(workload.top.uid)
-        return allowances.of_workload(
-            f"{workload.top.kind} {pod.namespace}/{workload.top.name}",
-            *(
-                workload.record,
-                replicas,
-                {replica.uid for replica in replicas if self._may_be_going(replica)},
-            ),
-            *(wanted.policy.max_unavailable_percent, self._site.now()),
-        )
-
-    def _may_be_going(self, pod: PodRecord) -> bool:
-        eviction = self._site.wanted.open_by_pod.get(pod.uid)
-        if eviction is None:
-            return False
-        attempt = self._attempts[eviction.id]
-        unanswered = attempt.denial is not None and attempt.in_doubt(asyncio.get_running_loop().time())
-        return bool(eviction.called_at or attempt.called or attempt.in_flight or attempt.moving or unanswered)
+        going, percent = self.going.of(workload), wanted.policy.max_unavailable_percent
+        return allowances.of_workload(seen, pod.namespace, workload, going, percent, self._site.now())
 
 
 def _is_urgent(eviction: Eviction) -> bool:

@@ -14,6 +14,8 @@ from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
 BREAKER = "vacate.dev/breaker"
+# A look goes over all of a workload's pods, so a large one gets fewer looks.
+_PODS_A_SECOND = 2000
 # A namespace, and a workload as KIND/NAME.
 WorkloadKey = tuple[str, str]
 
@@ -63,20 +65,10 @@ class Replacements:
             if self._unreplaced[new.namespace, workload.name]:
                 self.queue.add((new.namespace, workload.name))
 
-    def _newcomers(self, key: WorkloadKey, since: datetime) -> list[tuple[datetime, PodRecord]]:
+    def _newcomers(
+        self, key: WorkloadKey, pods: list[PodRecord], since: datetime
+    ) -> list[tuple[datetime, PodRecord]]:
         """The workload's pods made since then that replace no other, oldest first."""
-        seen = self._site.seen
-        kind, _, name = key[1].partition("/")
-        record = seen.workloads[kind].items.get(f"{key[0]}/{name}") if kind in seen.workloads else None
-        pods = (
-            seen.replicas_of(record.uid)
-            if record
-            else [
-                pod
-                for pod in seen.pods_in[key[0]]
-                if pod.owner and (pod.owner.kind, pod.owner.name) == (kind, name)
-            ]
-        )
         taken = {e.replacement.pod: e.replacement.ready_at for e in self._replaced[key] if e.replacement}
         evicted = {eviction.pod.uid for eviction in self._unreplaced[key]}
         born = ((self._born.get(pod.uid, pod.created), pod) for pod in pods if pod.uid not in evicted)
@@ -89,7 +81,9 @@ class Replacements:
         evictions = sorted(self._unreplaced[key], key=lambda eviction: eviction.called_at or LONG_AGO)
         if not evictions or not self._site.seen.listed:
             return None
-        newcomers = iter(self._newcomers(key, evictions[0].called_at or LONG_AGO))
+        pods = self._site.seen.replicas_named(*key)
+        self.queue.rest(key, (len(pods) + len(self._replaced[key])) / _PODS_A_SECOND)
+        newcomers = iter(self._newcomers(key, pods, evictions[0].called_at or LONG_AGO))
         recheck = None
         for eviction in evictions:
             assert eviction.called_at is not None
@@ -123,7 +117,7 @@ class Replacements:
                 e.called_at for e in self._unreplaced[key] if e.called_at and since < e.called_at <= until
             ]
             if calls:
-                newcomers = self._newcomers(key, min(calls))
+                newcomers = self._newcomers(key, self._site.seen.replicas_named(*key), min(calls))
                 stuck += [pod for born, pod in newcomers if pod.phase == "Pending" and born <= until][
                     : len(calls)
                 ]

@@ -10,6 +10,8 @@ from vacate.kube.api import ClusterApi
 from vacate.kube.mirror import Mirror
 from vacate.kube.records import AttachmentRecord, BudgetRecord, LifecycleRecord, PodRecord, WorkloadRecord
 from vacate.placement.objects import Owner
+from vacate.reconciler.availability import Availability
+from vacate.reconciler.budget_index import BudgetIndex
 from vacate.reconciler.index import Index
 
 R = TypeVar("R", bound=records.Trimmed)
@@ -66,8 +68,11 @@ class Seen:
         self.requests_by_uid: Index[str, LifecycleRecord] = _indexed(
             self.request_objects, lambda found: found.uid
         )
-        self._budgets_in: Index[str, BudgetRecord] = _indexed(self.budgets, lambda budget: budget.namespace)
+        self._budget_index, self.availability = BudgetIndex(), Availability()
+        self.budgets.listeners.append(self._budget_index.update)
+        self.pods.listeners.append(self.availability.update)
         self._pods_of = _indexed(self.pods, lambda pod: pod.owner.uid if pod.owner else None)
+        self._pods_of_unwatched = _indexed(self.pods, self._unwatched_controller)
         self._sets_of = _indexed(
             self.workloads["ReplicaSet"], lambda set_: set_.owner.uid if set_.owner else None
         )
@@ -77,6 +82,14 @@ class Seen:
         self.doubt = "its identity is being checked"
         # In the event loop's time. A watch that began after this may be of another cluster.
         self.identified_at = 0.0
+
+    def _unwatched_controller(self, pod: PodRecord) -> str | None:
+        owner = pod.owner
+        return (
+            f"{pod.namespace}/{owner.kind}/{owner.name}"
+            if owner and owner.kind not in self.workloads
+            else None
+        )
 
     def watches(self) -> dict[str, Coroutine[Any, Any, None]]:
         return {f"watch {mirror.resource.plural}": mirror.run() for mirror in self._mirrors}
@@ -113,12 +126,7 @@ class Seen:
         return next((found for found in self.requests_by_uid[uid] if not found.deleting), None)
 
     def budgets_over(self, pod: PodRecord) -> list[BudgetRecord]:
-        budgets = self._budgets_in[pod.namespace]
-        return [
-            budget
-            for budget in budgets
-            if budget.selector is not None and budget.selector.matches(pod.labels)
-        ]
+        return self._budget_index.over(pod)
 
     def _controller(self, namespace: str, owner: Owner) -> WorkloadRecord | None:
         mirror = self.workloads.get(owner.kind)
@@ -133,9 +141,21 @@ class Seen:
             return Workload(record.owner, self._controller(pod.namespace, record.owner))
         return Workload(pod.owner, record)
 
+    def controllers_of(self, workload_uid: str) -> list[str]:
+        return [workload_uid, *(replica_set.uid for replica_set in self._sets_of[workload_uid])]
+
     def replicas_of(self, workload_uid: str) -> list[PodRecord]:
-        owners = [workload_uid, *(replica_set.uid for replica_set in self._sets_of[workload_uid])]
-        return [pod for owner in owners for pod in self._pods_of[owner]]
+        return [pod for owner in self.controllers_of(workload_uid) for pod in self._pods_of[owner]]
+
+    def replicas_named(self, namespace: str, workload: str) -> list[PodRecord]:
+        """`workload` is KIND/NAME."""
+        kind, _, name = workload.partition("/")
+        record = self.workloads[kind].items.get(f"{namespace}/{name}") if kind in self.workloads else None
+        return (
+            self.replicas_of(record.uid)
+            if record
+            else list(self._pods_of_unwatched[f"{namespace}/{workload}"])
+        )
 
     async def read_pod(self, namespace: str, name: str) -> PodRecord | None:
         raw = await self.api.get(resources.PODS.path(namespace, name))
@@ -144,4 +164,4 @@ class Seen:
     async def list_pods(self, namespace: str | None = None, **selectors: str) -> list[PodRecord]:
         query = {name: selector for name, selector in selectors.items() if selector}
         pages = self.api.pages(resources.PODS.path(namespace), query)
-        return [records.read_pod(item) async for page in pages for item in page.items or ()]
+        return [self.pods.read(item) async for page in pages for item in page.items or ()]

@@ -23,6 +23,7 @@ class WorkQueue(Generic[K]):
         self.width = self.max_width = width
         self._waiting: OrderedDict[K, None] = OrderedDict()
         self._working: set[K] = set()
+        self._resting: set[K] = set()
         self._again: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
@@ -34,7 +35,7 @@ class WorkQueue(Generic[K]):
         return len(self._waiting) + len(self._working)
 
     def add(self, key: K, *, first: bool = False) -> None:
-        if key in self._working:
+        if key in self._working or key in self._resting:
             self._again.add(key)
             return
         self._waiting[key] = None
@@ -47,6 +48,17 @@ class WorkQueue(Generic[K]):
         if timer is None or timer.when() > loop.time() + seconds:
             self.cancel_later(key)
             self._timers[key] = loop.call_later(max(seconds, 0.002), self._due, key)
+
+    def rest(self, key: K, seconds: float) -> None:
+        """For a costly step: gather the nudges of so long into one look."""
+        self._resting.add(key)
+        asyncio.get_running_loop().call_later(seconds, self._rested, key)
+
+    def _rested(self, key: K) -> None:
+        self._resting.discard(key)
+        if key in self._again:
+            self._again.remove(key)
+            self.add(key)
 
     def cancel_later(self, key: K) -> None:
         if timer := self._timers.pop(key, None):
@@ -70,7 +82,7 @@ class WorkQueue(Generic[K]):
                 self._working.remove(key)
                 if delay is not None:
                     self.add_later(key, delay)
-                if key in self._again:
+                if key in self._again and key not in self._resting:
                     self._again.remove(key)
                     self._waiting[key] = None
                 # Most steps never wait, and must not keep the watches and the lease from running.
