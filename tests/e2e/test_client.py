@@ -19,7 +19,9 @@ async def test_the_example_evicts_a_pod_without_the_database_or_kubernetes_libra
     output = process.log.read_text()
     assert f"{ns}/cart-0: Evicted" in output
     assert "aiokafka" in output
-    assert not [name for name in ("sqlalchemy", "asyncpg", "kubernetes_asyncio") if name in output]
+    assert not [
+        name for name in ("sqlalchemy", "asyncpg", "kubernetes_asyncio", "structlog") if name in output
+    ]
     assert await cluster.get("pods", "cart-0", ns) is None
 
 

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 
 from vacate.client.connecting import Config, find_kafka
+from vacate.client.delivery import RECORDS_AT_ONCE, RETRY_SECONDS, Delivery
 from vacate.client.tickets import Ticket, Tickets
 from vacate.domain.values import Override
 from vacate.errors import UnavailableError, VacateError
@@ -23,9 +24,6 @@ from vacate.messages.fields import Token, explain
 from vacate.messages.intents import INTENT_TYPE, IntentData
 from vacate.messages.outbound import read_published
 from vacate.messages.records import Offset, Outgoing
-
-_RECORDS_AT_ONCE = 5000
-_RETRY_SECONDS = 0.25
 
 
 class InvalidIntentError(VacateError):
@@ -92,8 +90,8 @@ class Client:
             raise VacateError(explain(error, "source")) from None
         self._topic = self._kafka.topics.granted(grant) if grant else self._kafka.sends_to
         self._defaults = _given(cluster=cluster, requester=requester)
-        self._send_timeout = send_timeout
         self._sender, self._tickets = Sender(self._kafka), Tickets(source)
+        self._delivery = Delivery(self._sender, send_timeout)
         self._reading: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -121,7 +119,7 @@ class Client:
                 try:
                     async with read_topic(self._kafka, self._kafka.topics.events, offsets) as reader:
                         while True:
-                            chunk = await reader.read(_RECORDS_AT_ONCE, 500 if placed.done() else 0)
+                            chunk = await reader.read(RECORDS_AT_ONCE, 500 if placed.done() else 0)
                             # A partition is left out until the reader has found its place in it again.
                             known = {
                                 offset.partition: offset for offset in (*(offsets or ()), *chunk.offsets)
@@ -139,7 +137,7 @@ class Client:
                 except UnavailableError:
                     if not placed.done():
                         raise
-                    await asyncio.sleep(_RETRY_SECONDS)
+                    await asyncio.sleep(RETRY_SECONDS)
         finally:
             self._tickets.fail("the client has stopped; the request is not withdrawn by that")
 
@@ -161,8 +159,7 @@ class Client:
                 raise InvalidIntentError(f"intents[{number}]: {error}" if given[1:] else str(error)) from None
         for ticket in tickets:
             self._tickets.expect(ticket)
-        for start in range(0, len(records), _RECORDS_AT_ONCE):
-            await self._deliver(records[start : start + _RECORDS_AT_ONCE])
+        await self._delivery.deliver(records)
         return tickets
 
     def _record(self, ticket: Ticket) -> Outgoing:
@@ -173,21 +170,6 @@ class Client:
             raise InvalidIntentError(f"{len(value):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}")
         key = f"{intent.cluster}/{intent.requester}/{intent.name}"
         return Outgoing(self._topic, key.encode(), value)
-
-    async def _deliver(self, records: list[Outgoing]) -> None:
-        """Trying again is safe, since a repeat has no effect."""
-        cause = "Kafka did not answer"
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._send_timeout):
-                while True:
-                    try:
-                        return await self._sender.send(records)
-                    except UnavailableError as error:
-                        cause = str(error)
-                    await asyncio.sleep(_RETRY_SECONDS)
-        # It would go on trying behind the caller's back.
-        await self._sender.close()
-        raise UnavailableError(f"{cause}; what was being sent may or may not have been stored")
 
     async def evict_pod(
         self, namespace: str, pod: str, uid: str | None = None, **options: Unpack[Options]
