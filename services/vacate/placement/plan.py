@@ -3,18 +3,16 @@
 Not modelled: preemption, pods that are already Pending, limits on attached volumes, and resource claims.
 """
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-
-from msgspec import structs
+from dataclasses import dataclass, field
 
 from vacate.errors import VacateError
 from vacate.placement import objects
 from vacate.placement.capacity import pod_requests
 from vacate.placement.layout import Layout
 from vacate.placement.neighbours import Neighbours
-from vacate.placement.nodes import NodeSet, union
+from vacate.placement.nodes import NodeIndex, NodeSet, union
 from vacate.placement.pods import Pod, PodSpec
 from vacate.placement.quantities import Amounts
 from vacate.placement.replacement import UnplaceableError, replacement_spec
@@ -47,50 +45,80 @@ class Fit:
         return self.node is not None
 
 
-def plan_replacements(snapshot: Snapshot, draining: Collection[str], leaving: Sequence[Pod]) -> list[Fit]:
-    """Evict the snapshot's `leaving` pods in order, and place their replacements off the `draining` nodes."""
-    for pod in leaving:
+def plan_replacements(
+    snapshot: Snapshot, draining: Sequence[str], leaving: Sequence[Pod], at_a_time: int | None = None
+) -> list[Fit]:
+    """Evict the snapshot's `leaving` pods in order, and place their replacements off the `draining` nodes.
+
+    With `at_a_time`, the nodes take turns, and each turn starts from the cluster as the snapshot has it.
+    """
+    for name in draining:
+        if name not in snapshot.nodes:
+            raise VacateError(f"node {name} does not exist")
+    draining = list(dict.fromkeys(draining))
+    size = at_a_time or len(draining) or 1
+    turn_of = {name: number // size for number, name in enumerate(draining)}
+    turns: dict[int, list[Pod]] = {}
+    for pod in dict.fromkeys(leaving):
         if snapshot.pods.get(pod.key) is not pod:
             raise VacateError(f"pod {pod.key} is not from this snapshot")
-    scheduler = _Scheduler(_cordon(snapshot, draining), draining, leaving)
-    fits = {}
-    for pod in dict.fromkeys(leaving):
-        scheduler.remove(pod)
-        fits[pod] = scheduler.place(pod)
-    # A Pending replacement is tried again when other pods have moved, such as the one it must sit beside.
-    progress = True
-    while progress:
-        retried = {pod: scheduler.place(pod) for pod, fit in fits.items() if not fit.fits}
-        progress = any(fit.fits for fit in retried.values())
-        fits |= retried
+        turns.setdefault(turn_of.get(pod.spec.node_name, 0), []).append(pod)
+    scheduler, fits = _Scheduler(snapshot, leaving), dict[Pod, Fit]()
+    for turn, pods in turns.items():
+        fits |= scheduler.rehearse(draining[turn * size : (turn + 1) * size], pods)
     return [fits[pod] for pod in leaving]
 
 
-def _cordon(snapshot: Snapshot, draining: Collection[str]) -> Snapshot:
-    nodes = dict(snapshot.nodes)
-    for name in draining:
-        if name not in nodes:
-            raise VacateError(f"node {name} does not exist")
-        cordoned = objects.NodeSpec(unschedulable=True, taints=(*nodes[name].spec.taints, CORDON))
-        nodes[name] = structs.replace(nodes[name], spec=cordoned)
-    return replace(snapshot, nodes=nodes)
+class _Nodes(NodeIndex):
+    """The nodes that are being drained have a cordon's taint, which a spread constraint may honour."""
+
+    draining: NodeSet = 0
+
+    def tolerated_by(self, spec: PodSpec, effects: tuple[str, ...] = HARD_EFFECTS) -> NodeSet:
+        tainted = 0 if tolerates(spec.tolerations, CORDON) else self.draining
+        return super().tolerated_by(spec, effects) & ~tainted
 
 
 class _Scheduler:
-    def __init__(self, snapshot: Snapshot, draining: Collection[str], leaving: Sequence[Pod]) -> None:
+    def __init__(self, snapshot: Snapshot, leaving: Sequence[Pod]) -> None:
         self._snapshot = snapshot
         layout = Layout(snapshot)
-        self._nodes = layout.nodes
+        layout.nodes = self._nodes = _Nodes(snapshot.nodes.values())
         self._capacity = layout.capacity
         self._neighbours = Neighbours(layout, leaving)
-        self._draining = self._nodes.named(draining)
         self._by_load = sorted(map(self._load, snapshot.nodes))
+        self._changes: list[tuple[str, Amounts, int]] = []
 
-    def remove(self, pod: Pod) -> None:
-        if node := self._neighbours.node_of.pop(pod, None):
-            self._change(node, pod_requests(pod.spec), -1)
+    def rehearse(self, draining: Collection[str], leaving: Sequence[Pod]) -> dict[Pod, Fit]:
+        """Place the replacements, and then put everything back."""
+        self._nodes.draining = self._nodes.named(draining)
+        # Once empty they would be first in every search.
+        for node in draining:
+            self._unlist(node)
+        node_of, homes, fits = self._neighbours.node_of, {}, {}
+        for pod in leaving:
+            if home := node_of.pop(pod, None):
+                homes[pod] = home
+                self._change(home, pod_requests(pod.spec), -1)
+            fits[pod] = self._place(pod)
+        # A Pending replacement is tried again when other pods have moved, such as the one it must sit beside.
+        progress = True
+        while progress:
+            retried = {pod: self._place(pod) for pod, fit in fits.items() if not fit.fits}
+            progress = any(fit.fits for fit in retried.values())
+            fits |= retried
+        changes, self._changes = self._changes, []
+        for node, requests, times in changes:
+            self._change(node, requests, -times)
+        self._changes.clear()
+        for pod in leaving:
+            node_of.pop(pod, None)
+        node_of |= homes
+        for node in draining:
+            insort(self._by_load, self._load(node))
+        return fits
 
-    def place(self, pod: Pod) -> Fit:
+    def _place(self, pod: Pod) -> Fit:
         left = self._nodes.all
         counts: dict[str, int] = {}
         try:
@@ -104,7 +132,7 @@ class _Scheduler:
             return Fit(pod, reason=str(error))
         if not left:
             causes = ", ".join(f"{count} {why}" for why, count in counts.items())
-            return Fit(pod, None, f"0/{len(self._by_load)} nodes are available: {causes}", counts)
+            return Fit(pod, None, f"0/{len(self._snapshot.nodes)} nodes are available: {causes}", counts)
         node = next(name for _, name in self._by_load if self._nodes.bit[name] & left)
         self._neighbours.node_of[pod] = node
         self._change(node, pod_requests(spec), +1)
@@ -113,7 +141,7 @@ class _Scheduler:
     def _filters(self, pod: Pod, spec: PodSpec) -> Iterator[dict[str, NodeSet]]:
         """The nodes that each filter rules out, by reason. A node counts for the first filter it fails."""
         nodes, neighbours = self._nodes, self._neighbours
-        yield {"node(s) are being drained": self._draining}
+        yield {"node(s) are being drained": nodes.draining}
         yield {"node(s) were unschedulable": 0 if tolerates(spec.tolerations, CORDON) else nodes.cordoned}
         for taint, tainted in nodes.untolerated(spec.tolerations, HARD_EFFECTS).items():
             yield {f"node(s) had untolerated taint {taint}": tainted}
@@ -135,9 +163,16 @@ class _Scheduler:
         }
 
     def _change(self, node: str, requests: Amounts, times: int) -> None:
-        self._by_load.remove(self._load(node))
+        is_candidate = not self._nodes.bit[node] & self._nodes.draining
+        if is_candidate:
+            self._unlist(node)
         self._capacity.change(node, requests, times)
-        insort(self._by_load, self._load(node))
+        self._changes.append((node, requests, times))
+        if is_candidate:
+            insort(self._by_load, self._load(node))
+
+    def _unlist(self, node: str) -> None:
+        del self._by_load[bisect_left(self._by_load, self._load(node))]
 
     def _load(self, node: str) -> tuple[tuple[float, int], str]:
         requested, allocatable = self._capacity.requested[node], self._capacity.allocatable[node]

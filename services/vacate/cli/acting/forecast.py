@@ -83,20 +83,17 @@ class Forecaster:
         nodes, forecasts = self._nodes(target), []
         at_a_time = target.max_nodes or len(nodes) or 1
         for start in range(0, len(nodes), at_a_time):
-            turn = nodes[start : start + at_a_time]
-            pods = [pod for node in turn for pod in self._seen.pods_on[node]]
-            judged = [
-                self._judge(pod) for pod in sorted(pods, key=lambda pod: (pod.critical, pod.node, pod.key))
-            ]
-            leaving = [one for one in judged if not one.stays]
-            # Room goes first to the replacements that will really come.
-            leaving.sort(key=lambda one: bool(one.holds or not one.pod.workload))
-            replaced = [snapshot.pods[f"{one.pod.namespace}/{one.pod.name}"] for one in leaving]
-            for one, fit in zip(leaving, plan_replacements(snapshot, turn, replaced), strict=True):
-                one.fit = fit
-                if start:
+            pods = [pod for node in nodes[start : start + at_a_time] for pod in self._seen.pods_on[node]]
+            for pod in sorted(pods, key=lambda pod: (pod.critical, pod.node, pod.key)):
+                forecasts.append(one := self._judge(pod))
+                if start and not one.stays:
                     one.waits.append(Blocker("NodeLimit", "--max-nodes", "its node's turn comes later"))
-            forecasts += judged
+        leaving = [one for one in forecasts if not one.stays]
+        # Room goes first to the replacements that will really come.
+        leaving.sort(key=lambda one: bool(one.holds or not one.pod.workload))
+        replaced = [snapshot.pods[f"{one.pod.namespace}/{one.pod.name}"] for one in leaving]
+        for one, fit in zip(leaving, plan_replacements(snapshot, nodes, replaced, at_a_time), strict=True):
+            one.fit = fit
         return nodes, forecasts
 
     def _judge(self, record: PodRecord) -> Forecast:
@@ -139,10 +136,7 @@ class Forecaster:
             self._allowances[key] = allowances.of_budgets(budgets, replicas)
         elif not budgets and workload and not urgent and (key := (workload.top.uid,)) not in self._allowances:
             self._allowances[key] = allowances.of_workload(
-                f"{workload.top.kind} {pod.namespace}/{workload.top.name}",
-                workload.record,
-                self._seen.replicas_of(workload.top.uid),
-                *((), self._policy.max_unavailable_percent, self._now),
+                self._seen, pod.namespace, workload, (), self._policy.max_unavailable_percent, self._now
             )
         return key
 
