@@ -100,6 +100,12 @@ async def test_a_rerun_fails_once_a_node_is_back_in_service_and_leaves_both_node
     pool, (back, held) = await make_pool(cluster, 2)
     code, out, _ = await vacate.cli("drain", back, held, "--expires", "1h")
     assert code == 0 and f"{back}, {held}, until the drain expires at" in out
+    assert "nothing to evict" in out and "no pod matched" not in out
+    holder, stranger = await asyncio.gather(
+        *(vacate.cli("pause", "--requester", who) for who in ("vacate.dev/cli", "vacate.dev/cil"))
+    )
+    assert holder[2] == "" and "is it spelt right?" in stranger[2]
+    await vacate.cli("resume", "--requester", "vacate.dev/cli")
     assert (await vacate.cli("release", back, "--wait"))[0] == 0
     await cluster.pod(ns, "new", node=back)
     more = [], ["--no-wait"], ["--force"]
@@ -108,6 +114,29 @@ async def test_a_rerun_fails_once_a_node_is_back_in_service_and_leaves_both_node
         assert "Safe to power off" not in out and "--expires cannot change" in err
     assert await cordoned(cluster, pool) == [held]
     assert await cluster.get("pods", "new", ns)
+
+
+async def test_progress_shows_what_a_responder_says(vacate, cluster, ns):
+    _, (node,) = await make_pool(cluster, 1)
+    pod = await cluster.pod(ns, "db", node=node, annotations={"vacate.dev/responders": "acme.io/backup=2000"})
+    draining = await vacate.spawn("drain", node, "--force")
+    eviction = await vacate.eviction(pod, blocker="Responder")
+    for message in ("copied 1 of 2", "copied 2 of 2"):
+        await vacate.progress(eviction["id"], "acme.io/backup", message=message)
+        line = f"{node}: waits: Responder: acme.io/backup: {message} ({ns}/db"
+        await eventually(lambda line=line: line in draining.log.read_text())
+    await vacate.progress(eviction["id"], "acme.io/backup", "Completed")
+    assert await draining.wait() == 0
+
+
+async def test_a_node_that_two_drains_hold_is_released_by_the_one_that_is_named(vacate, cluster):
+    pool, (node,) = await make_pool(cluster, 1)
+    await asyncio.gather(*(vacate.cli("drain", node, "--name", name) for name in ("kernel", "disk")))
+    code, _, err = await vacate.cli("release", node)
+    assert code == 1 and "--requester vacate.dev/cli --name kernel" in err and "--name disk" in err
+    code, _, err = await vacate.cli("release", node, "--name", "disk")
+    assert code == 0 and f"{node} stays cordoned for kernel of vacate.dev/cli" in err
+    assert await cordoned(cluster, pool) == [node]
 
 
 async def test_a_node_that_was_uncordoned_while_no_reconciler_ran_is_not_called_safe(install, cluster):

@@ -81,12 +81,16 @@ def _switch(paused: bool, change: "Pause", output: Output, config: Path | None) 
                 settings.cluster(change.name)
             if paused or was_paused:
                 await controls.set_paused(session, change, paused)
-            idle = change.scope == "requester" and not await drains.has_open_requests(session, change.name)
+            idle = change.scope == "requester" and not await drains.has_standing_requests(
+                session, change.name
+            )
             return was_paused, list((await drains.read_pauses(session)).values()), idle
 
     was_paused, pauses, idle = run_async(switch())
     if paused and idle:
-        typer.echo(f"warning: {change.name} has no open request; is it spelt right?", err=True)
+        typer.echo(
+            f"warning: {change.name} has no open request and holds no node; is it spelt right?", err=True
+        )
     if output is Output.JSON:
         typer.echo(json.format(json.encode({"pauses": pauses})))
     elif paused:

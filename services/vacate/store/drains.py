@@ -15,6 +15,9 @@ from vacate.store.database import Session
 
 MAX_WAITS = 1000
 
+# A finished drain may still keep nodes out. As an array, the subquery leaves both halves to their indexes.
+_STANDING = "(finished_at IS NULL OR id = ANY (ARRAY(SELECT request_id FROM vacate.nodes WHERE out)))"
+
 
 class Wait(Struct, rename="camel"):
     """The open evictions of a request, on one node, that wait for the same thing."""
@@ -25,6 +28,8 @@ class Wait(Struct, rename="camel"):
     pods: int
     first_pod: str
     since: datetime
+    # The latest from the responder that has its turn for `first_pod`.
+    message: str | None
 
 
 class Health(NamedTuple):
@@ -95,9 +100,12 @@ async def read_outlook(session: Session, ids: Collection[str]) -> Outlook:
         f"""
         SELECT json_build_object(
             'request', l.request_id, 'node', coalesce(e.pod ->> 'node', ''), 'blocker', e.blocker,
-            'pods', count(*), 'firstPod', min(concat(e.pod ->> 'namespace', '/', e.pod ->> 'name')),
-            'since', min(e.blocked_since))::text
-        FROM vacate.request_evictions l JOIN vacate.evictions e ON e.id = l.eviction_id
+            'pods', count(*), 'firstPod', min(name), 'since', min(e.blocked_since),
+            'message', (min(ARRAY[name, jsonb_path_query_first(
+                e.turns, '$[*] ? (@.state == "Active").message') #>> '{{}}'])
+                FILTER (WHERE e.blocker ->> 'kind' = 'Responder'))[2])::text
+        FROM vacate.request_evictions l JOIN vacate.evictions e ON e.id = l.eviction_id,
+            LATERAL (SELECT concat(e.pod ->> 'namespace', '/', e.pod ->> 'name') AS name) named
         WHERE l.request_id = ANY ($1::text[]::uuid[]) AND e.finished_at IS NULL AND e.blocker IS NOT NULL
         GROUP BY l.request_id, e.pod ->> 'node', e.blocker
         ORDER BY e.blocker ? 'waitingHelps' DESC, min(e.blocked_since), 1 LIMIT {MAX_WAITS}
@@ -121,28 +129,28 @@ async def left_when_safe(session: Session, request: Request) -> set[str]:
     return {node for node, state in rows if state == "SafeToPowerOff"}
 
 
-async def holders(session: Session, cluster: str, nodes: Collection[str]) -> list[tuple[str, Request]]:
-    """Each of the nodes that a drain keeps cordoned, with that drain."""
+async def holders(session: Session, cluster: str, nodes: Collection[str]) -> dict[str, list[RequestKey]]:
+    """For each of the nodes, the drains that keep it cordoned."""
     rows = await session.rows(
-        f"""
-        SELECT n.node, {tables.tagged("requests")} FROM vacate.nodes n
-        JOIN vacate.requests t ON t.id = n.request_id
+        """
+        SELECT n.node, r.requester, r.name FROM vacate.nodes n JOIN vacate.requests r ON r.id = n.request_id
         WHERE n.cluster = $1 AND n.node = ANY ($2::text[])
             AND n.state IN ('Draining', 'Empty', 'SafeToPowerOff')
-        ORDER BY t.created_position
+        ORDER BY r.created_position
         """,
         *(cluster, list(nodes)),
     )
-    return list(zip((row[0] for row in rows), tables.entities(row[1:] for row in rows), strict=True))
+    found: dict[str, list[RequestKey]] = {node: [] for node in nodes}
+    for node, requester, name in rows:
+        found[node].append((cluster, requester, name))
+    return found
 
 
 async def standing_names(session: Session, name: str) -> list[RequestKey]:
     """The requests that someone who gave this name may have meant, those with this very name first."""
     rows = await session.rows(
-        """
-        SELECT cluster, requester, name FROM vacate.requests
-        WHERE intent = 'Eviction'
-            AND (finished_at IS NULL OR id IN (SELECT request_id FROM vacate.nodes WHERE out))
+        f"""
+        SELECT cluster, requester, name FROM vacate.requests WHERE intent = 'Eviction' AND {_STANDING}
         ORDER BY name = $1 DESC, created_position DESC LIMIT 2000
         """,
         name,
@@ -159,6 +167,6 @@ async def lock_commands(session: Session, keys: Collection[RequestKey]) -> bool:
     return locked
 
 
-async def has_open_requests(session: Session, requester: str) -> bool:
-    query = "SELECT FROM vacate.requests WHERE finished_at IS NULL AND requester = $1"
+async def has_standing_requests(session: Session, requester: str) -> bool:
+    query = f"SELECT FROM vacate.requests WHERE {_STANDING} AND requester = $1"
     return bool(await session.value(f"SELECT EXISTS ({query})", requester))

@@ -28,6 +28,7 @@ from vacate.store.drains import Health, Outlook
 _PROMPT_SECONDS, _SLOW_SECONDS = 1.0, 10.0
 _POLL_SECONDS = 0.1
 _CATCH_UP_SECONDS = 3.0
+CAUSES_SHOWN = 5
 
 
 @dataclass
@@ -133,11 +134,16 @@ class Desk:
         try:
             errand.request_id = (await ticket.accepted(timeout)).request
         except RejectedError as rejection:
-            request = (await self.named([errand.key]))[0].get(errand.key)
-            just_finished = request and request.id == errand.request_id and request.finished_at
-            if not (just_finished and errand.intent.intent == "Eviction"):
+            if not await self._has_just_finished(errand):
                 errand.request_id, errand.error = None, f"rejected: {rejection}"
         errand.queued = False
+
+    async def _has_just_finished(self, errand: Errand) -> bool:
+        """Whether the attempt that the errand went on with has ended meanwhile, which is no fault."""
+        if errand.request_id is None or errand.intent.intent != "Eviction":
+            return False
+        request = (await self.named([errand.key]))[0].get(errand.key)
+        return bool(request and request.id == errand.request_id and request.finished_at)
 
     @property
     def requests(self) -> list[Request]:
@@ -188,9 +194,8 @@ class Desk:
         causes = [f"{errand.intent.name}: {errand.error}" for errand in self.errands if errand.error]
         causes += failures
         if causes:
-            raise VacateError(
-                "; ".join(causes[:5]) + (f"; and {len(causes) - 5:,} more" if causes[5:] else "")
-            )
+            more = len(causes) - CAUSES_SHOWN
+            raise VacateError("; ".join(causes[:CAUSES_SHOWN]) + f"; and {more:,} more" * (more > 0))
 
     def command(
         self, verb: str, names: Sequence[str], clusters: Sequence[str], requester: str | None = None

@@ -4,7 +4,7 @@ import asyncio
 from difflib import get_close_matches
 
 from vacate.cli.acting.asking import about, failure
-from vacate.cli.acting.desk import Desk, Errand
+from vacate.cli.acting.desk import CAUSES_SHOWN, Desk, Errand
 from vacate.domain.model import Request, RequestKey
 from vacate.errors import UnavailableError, VacateError
 from vacate.store import drains
@@ -14,17 +14,15 @@ from vacate.text import counted
 _CHECK_SECONDS = 6.0
 
 
-async def _unknown(desk: Desk, key: RequestKey) -> str:
-    _, requester, name = key
+async def _hint(desk: Desk, name: str) -> str:
     async with desk.database.connect() as session:
         standing = await drains.standing_names(session, name)
     names = [other for _, _, other in standing]
     # Someone may give the pod or the node for the request.
     meant = get_close_matches(name, names, 1, 0.7) or [other for other in names if name in other]
-    hint = "`vacate get` lists the requests"
     if meant:
-        hint = f"did you mean: {desk.withdrawal([standing[names.index(meant[0])]])}"
-    return f"{requester} has no request named {name!r}, so nothing was withdrawn; {hint}"
+        return f"did you mean: {desk.withdrawal([standing[names.index(meant[0])]])}"
+    return "`vacate get` lists the requests"
 
 
 async def _existing(desk: Desk, keys: list[RequestKey]) -> tuple[list[RequestKey], dict[RequestKey, Request]]:
@@ -71,7 +69,11 @@ async def withdraw(desk: Desk, keys: list[RequestKey], delete: bool, wait: bool)
             desk.screen.say(f"{request.name}: {counted(request.evicted, 'pod')} had already gone.")
     found = {name for _, _, name in existing}
     missing = {key[2]: key for key in keys if key[2] not in found}
-    failures = [await _unknown(desk, key) for key in missing.values()]
+    failures = [
+        f"{requester} has no request named {name!r}, so nothing was withdrawn"
+        + (f"; {await _hint(desk, name)}" if number < CAUSES_SHOWN else "")
+        for number, (_, requester, name) in enumerate(missing.values())
+    ]
     failures += [failure(r) for r in desk.requests if wait and r.id in were_open and r.state == "Evicted"]
     desk.conclude(failures)
 
@@ -83,24 +85,22 @@ async def release(
     async with desk.database.connect() as session:
         holders = await drains.holders(session, cluster, nodes)
     by_drain: dict[RequestKey, list[str]] = {}
-    for node in nodes:
-        holding = [request for held, request in holders if held == node]
-        chosen = [r for r in holding if requester in (None, r.requester) and name in (None, r.name)]
+    for node, holding in holders.items():
+        chosen = [key for key in holding if requester in (None, key[1]) and name in (None, key[2])]
         if not holding:
             raise VacateError(f"no drain holds the node {node} in {cluster}, so nothing was released")
         if len(chosen) != 1:
-            choices = " or ".join(f"--requester {r.requester} --name {r.name}" for r in holding)
+            choices = " or ".join(f"--requester {whose} --name {drain}" for _, whose, drain in holding)
             raise VacateError(f"say which of the drains that hold {node} is done with it: {choices}")
-        by_drain.setdefault(chosen[0].key, []).append(node)
-        for other in holding:
-            if other is not chosen[0]:
-                desk.screen.say(f"{node} stays cordoned for {other.name} of {other.requester}.", warning=True)
+        by_drain.setdefault(chosen[0], []).append(node)
+        for _, whose, drain in (other for other in holding if other != chosen[0]):
+            desk.screen.say(f"{node} stays cordoned for {drain} of {whose}.", warning=True)
     intents = [about(key, "Released", nodes=names) for key, names in by_drain.items()]
     await desk.submit([Errand(intent, "released", [intent]) for intent in intents], wait)
 
     def are_back(_: object) -> bool:
         rows = [row for rows in desk.outlook.nodes.values() for row in rows]
-        return not any(row.out for row in rows if row.node in nodes and not row.held)
+        return not any(row.out for row in rows if row.node in holders and not row.held)
 
     await desk.watch(are_back if wait else lambda _: True, show=wait)
     desk.conclude()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec import structs
+
 from vacate.cli.acting.screen import Line
 from vacate.domain import rules
 from vacate.domain.model import DrainedNode, Request
@@ -64,9 +66,13 @@ def _waiting(subject: str, blocker: Blocker, in_drain: bool, depth: int, count: 
     return Line(subject, f"{verb}: {explained(blocker, in_drain)}", count, style, depth)
 
 
+def _blocker_of(wait: Wait) -> Blocker:
+    return structs.replace(wait.blocker, detail=wait.message) if wait.message else wait.blocker
+
+
 def _wait_line(subject: str, wait: Wait, in_drain: bool, depth: int) -> Line:
     pods = wait.first_pod + (f" and {wait.pods - 1:,} more" if wait.pods > 1 else "")
-    return _waiting(subject, wait.blocker, in_drain, depth, f"{pods}, since {stamp(wait.since)}")
+    return _waiting(subject, _blocker_of(wait), in_drain, depth, f"{pods}, since {stamp(wait.since)}")
 
 
 def _node_line(subject: str, node: DrainedNode) -> Line:
@@ -85,6 +91,8 @@ def request_lines(request: Request, outlook: Outlook, with_cluster: bool) -> Ite
     if request.pods and not (request.target and request.target.pod):
         counts.append(f"{request.evicted:,} of {counted(request.pods, 'pod')} gone")
     state = ": ".join(filter(None, (request.state, request.message)))
+    if in_drain and request.state == "Evicted" and not request.pods:
+        state = "nothing to evict"
     state += "; its deadline was missed" * request.deadline_missed
     yield Line(subject, state, ", ".join(counts), f"bold {_STYLES.get(request.state, '')}")
     if request.blocker:
@@ -119,7 +127,7 @@ def request_json(request: Request, outlook: Outlook) -> dict[str, Any]:
             for node in outlook.nodes[request.id]
         ],
         "waits": [
-            blocker_json(wait.blocker, in_drain)
+            blocker_json(_blocker_of(wait), in_drain)
             | {"node": wait.node, "pods": wait.pods, "firstPod": wait.first_pod, "since": wait.since}
             for wait in outlook.waits[request.id]
         ],
