@@ -3,6 +3,8 @@
 import asyncio
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 from weakref import WeakSet
 
 import aiohttp
@@ -22,10 +24,14 @@ class Transport:
 
     def __init__(self, configuration: Configuration, loader: Any) -> None:
         self._configuration, self._loader = configuration, loader
+        # aiohttp would look for a proxy in a thread before each request, and add the password in ~/.netrc.
+        configuration.trust_env = False
         rest = RESTClientObject(configuration)
         self.session: aiohttp.ClientSession = rest.pool_manager
         self.host: str = str(configuration.host).rstrip("/")
-        self.options: dict[str, Any] = {"proxy": rest.proxy, "server_hostname": rest.server_hostname}
+        address = urlsplit(self.host)
+        proxy = rest.proxy or (None if proxy_bypass(address.netloc) else getproxies().get(address.scheme))
+        self.options: dict[str, Any] = {"proxy": proxy, "server_hostname": rest.server_hostname}
         self.headers: dict[str, str] = {}
         self.responses: WeakSet[aiohttp.ClientResponse] = WeakSet()
         self._due_at = -float("inf")
