@@ -10,6 +10,7 @@ from vacate.domain.model import Entity, Eviction, Request
 from vacate.kube.api import ApiError
 from vacate.kube.records import LifecycleRecord
 from vacate.reconciler import statuses
+from vacate.reconciler.layby import Layby
 from vacate.reconciler.object_names import EVICTION_ID, FLEET_ID, ObjectNames
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
@@ -17,21 +18,20 @@ from vacate.reconciler.workqueue import WorkQueue
 _ROLES = ("requester", "responder", "requester-responder")
 # Most evictions are over within this time, and then need one status write.
 _COALESCE_SECONDS = 1.0
-# Writes give way to a backlog of calls, but not for longer than this.
-_GIVE_WAY_SECONDS, _BACKLOG = 30.0, 8
 # A turn that has not been shown after this long stops its responder's clock.
 _SHOW_WITHIN_SECONDS = 0.5
 
 
 class EvictionObjects:
     def __init__(self, site: Site, calls: Sized) -> None:
-        self._site, self._calls, self._mirror = site, calls, site.seen.eviction_objects
+        self._site, self._mirror = site, site.seen.eviction_objects
         self.queue: WorkQueue[str] = WorkQueue("writing Eviction objects", self._step, 16)
         self._names = ObjectNames(self._mirror, site.wanted.fleet_id)
-        # By eviction, oldest first: since when a write has been put off, and a responder's turn is unsure.
-        self._put_off_since: dict[str, float] = {}
+        self._layby = Layby(self.queue, calls)
+        # By eviction: since when a responder's turn may not be shown.
         self._unshown_since: dict[str, float] = {}
         site.wanted.listeners.append(self._on_entity)
+        site.wanted.on_read.append(self._layby.move_on)
         site.outbox.unshown = self._unshown
         self._mirror.listeners.append(self._on_object)
 
@@ -42,7 +42,6 @@ class EvictionObjects:
         elif isinstance(entity, Eviction) and _has_responders(entity):
             self._hurry(entity.id)
         elif isinstance(entity, Eviction):
-            self._put_off_since.setdefault(entity.id, asyncio.get_running_loop().time())
             self.queue.add_later(entity.id, 0 if entity.finished_at else _COALESCE_SECONDS)
 
     def _on_object(self, old: LifecycleRecord | None, new: LifecycleRecord | None) -> None:
@@ -77,12 +76,12 @@ class EvictionObjects:
             if current:
                 await self._delete(current)
             self._names.release(eviction_id)
-            self._put_off_since.pop(eviction_id, None)
+            self._layby.forget(eviction_id)
             return None
-        if len(self._calls) >= _BACKLOG and not _has_responders(eviction):
-            if now - self._put_off_since.setdefault(eviction_id, now) < _GIVE_WAY_SECONDS:
-                return 0.5
-        self._put_off_since.pop(eviction_id, None)
+        if _has_responders(eviction):
+            self._layby.forget(eviction_id)
+        elif self._layby.holds(eviction_id):
+            return None
         try:
             return await self._write(eviction)
         except ApiError as error:
@@ -95,6 +94,8 @@ class EvictionObjects:
             elif error.code != 409:
                 raise
             return 0.2
+        finally:
+            self._layby.move_on(writing=1)
 
     def _is_collected(self, eviction: Eviction) -> bool:
         requests = (self._site.wanted.requests.get(claim.request) for claim in eviction.claims)

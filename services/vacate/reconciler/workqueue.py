@@ -28,7 +28,7 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
         self._workers: set[asyncio.Task[None]] = set()
-        self._running = False
+        self._running = self._hiring = False
         self._logged_at = -float("inf")
 
     def __len__(self) -> int:
@@ -69,15 +69,18 @@ class WorkQueue(Generic[K]):
         self.add(key)
 
     def staff(self) -> None:
-        while self._running and len(self._workers) < min(self.width, len(self)):
+        """One worker at a time is added, since most steps never wait and one gets through them all."""
+        if self._running and self._waiting and not self._hiring and len(self._workers) < self.width:
+            self._hiring = True
             self._workers.add(asyncio.create_task(self._work(), name=self.name))
 
     async def _work(self) -> None:
-        steps = 0
+        self._hiring, steps = False, 0
         try:
             while self._running and self._waiting and len(self._workers) <= self.width:
                 key, _ = self._waiting.popitem(last=False)
                 self._working.add(key)
+                self.staff()
                 delay = await self._attempt(key)
                 self._working.remove(key)
                 if delay is not None:
