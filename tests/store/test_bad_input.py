@@ -13,6 +13,7 @@ from tests.messages.test_fuzzing import MESSAGES, NASTY, changed, paths
 from tests.support.installation import REQUESTER
 from vacate.domain import inputs
 from vacate.domain.values import Pod
+from vacate.kafka import batches, reader
 from vacate.messages.inbound import encode_report
 from vacate.projector import folding, mishaps
 
@@ -83,6 +84,53 @@ async def test_compressed_records_of_many_megabytes_are_refused_by_size(vacate):
     await vacate.request("behind", state="Waiting")
     await vacate.until(f"{REJECTIONS} WHERE error LIKE '%bytes is over the limit%'", count=3)
     await vacate.until("SELECT published = position AS done FROM vacate.progress", done=True)
+
+
+@pytest.fixture
+def in_batches(store, monkeypatch):
+    """Sends each list of messages as one batch, under a limit of 100,000 bytes."""
+    monkeypatch.setattr(batches, "MAX_BATCH_BYTES", 100_000)
+
+    async def send(codec, *groups, topic=None):
+        store.producer = Producer(store.kafka_options({"compression.type": codec, "linger.ms": 5000}))
+        await asyncio.to_thread(store.producer.list_topics, topic or store.topics.intents)
+        for group in groups:
+            await store.produce(*group, topic=topic)
+
+    return send
+
+
+async def test_a_batch_past_the_limit_is_refused_unopened_and_the_next_is_served(vacate, in_batches):
+    codecs = ("gzip", "snappy", "lz4", "zstd")
+    for codec in codecs:
+        await in_batches(codec, [b"x" * 99_000], [ask(vacate, codec)], [b"x" * 300_000])
+    await in_batches("zstd", [b"x" * 60_000] * 2, topic=vacate.topics.progress)
+    await vacate.until(f"{REJECTIONS} WHERE error LIKE '%limit of 100,000 bytes once decompressed%'", count=5)
+
+    # It goes on from a refused batch, and must know that again.
+    await vacate.stop()
+    await vacate.start("projector")
+    await serves(vacate, "behind")
+    assert await vacate.value("SELECT count(*) FROM audit.requests") == len(codecs) + 1
+    assert await vacate.value(REJECTIONS) == 2 * len(codecs) + 1
+    assert await vacate.sql(PAUSES) == []
+
+
+async def test_an_unopened_batch_that_may_hold_a_withdrawal_pauses_the_fleet(vacate, in_batches):
+    await in_batches("zstd", [ask(vacate, "r")], [ask(vacate, "r", "Withdrawn"), b"x" * 300_000])
+    await serves(vacate, "behind")
+    (pause,) = await vacate.sql(PAUSES)
+    assert pause["scope"] == "fleet" and "offsets 1 to 2" in pause["reason"]
+    assert await vacate.value(REJECTIONS) == 1
+
+
+async def test_batches_within_the_limit_are_all_read_and_never_all_at_once(store, in_batches):
+    await in_batches("zstd", *[[b"x" * 60_000]] * 10)
+    sizes = []
+    async with reader.read_topic(store.settings.kafka, store.topics.intents, []) as topic:
+        while sum(sizes) < 600_000:
+            sizes.append(sum(len(record.value) for record in (await topic.read(2000)).records))
+    assert (sum(sizes), max(sizes)) == (600_000, 120_000)
 
 
 async def test_a_flood_of_100000_bad_messages_is_answered_and_the_good_among_them_are_served(vacate):

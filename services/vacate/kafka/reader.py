@@ -1,7 +1,7 @@
 """Reads whole topics from offsets that the caller keeps, and notices when records have been lost."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from vacate.config.settings import Kafka
 from vacate.errors import UnavailableError
+from vacate.kafka.batches import guarded_batches
 from vacate.kafka.connection import assign_paused, open_consumer, translated
 from vacate.kafka.identities import check_unchanged, topic_ids
-from vacate.kafka.lenient import lenient_headers
 from vacate.messages.records import Incoming, Offset
 
 
@@ -78,7 +78,8 @@ class TopicReader:
                 self._start_over(partition, "it was recreated or truncated")
             elif offset.last is not None and offset.last >= first:
                 self._unchecked.add(partition)
-        self._rewind()
+        for partition, offset in self._offsets.items():
+            consumer.seek(partition, offset.last if partition in self._unchecked else offset.next)
         consumer.resume(*partitions)
 
     def _start_over(self, partition: TopicPartition, why: str) -> None:
@@ -89,26 +90,13 @@ class TopicReader:
         )
         self._consumer.seek(partition, self._beginnings[partition])
 
-    def _rewind(self) -> None:
-        for partition, offset in self._offsets.items():
-            self._consumer.seek(partition, offset.last if partition in self._unchecked else offset.next)
-
     async def _poll(self, limit: int, wait_ms: int) -> dict[TopicPartition, list[ConsumerRecord]]:
-        lenient = False
-        while True:
-            try:
-                with lenient_headers() if lenient else nullcontext():
-                    polled = await self._consumer.getmany(timeout_ms=wait_ms, max_records=limit)
-            except UnicodeDecodeError:
-                # A failed poll drops what it had already taken.
-                self._rewind()
-                lenient = True
-            except CorruptRecordException as error:
-                raise UnavailableError(
-                    f"Kafka sent a corrupt batch, and nothing is read past it: {error}"
-                ) from None
-            else:
-                return dict(polled)
+        try:
+            return dict(await self._consumer.getmany(timeout_ms=wait_ms, max_records=limit))
+        except CorruptRecordException as error:
+            raise UnavailableError(
+                f"Kafka sent a corrupt batch, and nothing is read past it: {error}"
+            ) from None
 
     async def read(self, limit: int, wait_ms: int = 500) -> Chunk:
         records: list[Incoming] = []
@@ -139,8 +127,9 @@ class TopicReader:
 
 @asynccontextmanager
 async def read_topic(settings: Kafka, topic: str, stored: list[Offset] | None) -> AsyncIterator[TopicReader]:
-    async with open_consumer(settings) as consumer:
-        reader = TopicReader(settings, consumer)
-        async with translated(settings):
-            await reader.seek(topic, stored)
-        yield reader
+    with guarded_batches():
+        async with open_consumer(settings) as consumer:
+            reader = TopicReader(settings, consumer)
+            async with translated(settings):
+                await reader.seek(topic, stored)
+            yield reader

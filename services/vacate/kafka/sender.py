@@ -26,7 +26,8 @@ class Sender:
                 producer = AIOKafkaProducer(
                     **client_options(self._settings),
                     enable_idempotence=True,
-                    compression_type="lz4",
+                    # aiokafka's lz4 is the slow kind, at level 9.
+                    compression_type="snappy",
                     max_batch_size=512 * 1024,
                 )
                 try:

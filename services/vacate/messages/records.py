@@ -42,6 +42,13 @@ class Topics:
         return cls(intents, progress, observations, events, assignments, tuple(grants))
 
 
+class Unopened(bytes):
+    """A batch that was too large to decompress, as the value of one record at the batch's last offset."""
+
+    first_offset: int
+    limit: int
+
+
 class Incoming(NamedTuple):
     topic: str
     partition: int

@@ -8,7 +8,7 @@ from vacate.domain.inputs import Intent
 from vacate.domain.values import Pause
 from vacate.kafka.reader import Loss
 from vacate.messages.inbound import Decoded, decode
-from vacate.messages.records import Incoming, Topics
+from vacate.messages.records import Incoming, Topics, Unopened
 
 log = structlog.get_logger(service="projector")
 
@@ -35,14 +35,30 @@ def _rejection(record: Incoming, error: Exception) -> Rejected:
     return Rejected(f"message: vacate failed on it ({type(error).__name__}); see the projector's log")
 
 
+def _pause_once(cause: str, pauses: list[Pause]) -> None:
+    if not any(pause.scope == "fleet" for pause in pauses):
+        pauses.append(_fleet_pause(cause))
+
+
+def _unopened(record: Incoming, batch: Unopened, topics: Topics, pauses: list[Pause]) -> Rejected:
+    offsets = f"offsets {batch.first_offset} to {record.offset}"
+    cause = f"is over the limit of {batch.limit:,} bytes once decompressed"
+    # A record that fills a batch alone is no valid withdrawal, but one of several could be.
+    if record.topic in topics.requests and batch.first_offset < record.offset:
+        _pause_once(f"the batch at {offsets} of {record.topic} {cause}, and may hold a withdrawal", pauses)
+    return Rejected(f"message: the batch at {offsets} {cause}, so none of it was read")
+
+
 def decoded(record: Incoming, topics: Topics, pauses: list[Pause]) -> Decoded:
     """Like `decode`, but it never raises. It adds to `pauses` if the record could be anyone's withdrawal."""
+    if isinstance(record.value, Unopened):
+        return Decoded(record, _unopened(record, record.value, topics, pauses), "", "")
     try:
         return decode(record, topics)
     except Exception as error:
-        if record.topic in topics.requests and not any(pause.scope == "fleet" for pause in pauses):
+        if record.topic in topics.requests:
             place = f"offset {record.offset} of {record.topic}"
-            pauses.append(_fleet_pause(f"vacate failed on {place}, which may have been a withdrawal"))
+            _pause_once(f"vacate failed on {place}, which may have been a withdrawal", pauses)
         return Decoded(record, _rejection(record, error), "", "")
 
 
