@@ -1,7 +1,8 @@
 import contextlib
 import time
 
-from tests.support.cluster import is_ready
+from tests.support.cluster import is_ready, pod_template
+from tests.support.waiting import eventually
 
 
 async def kubelet_caught_up(admin, space):
@@ -82,9 +83,21 @@ async def test_a_pod_is_not_removed_in_place_of_an_earlier_one_of_its_name(admin
     assert await admin.get("pods", "cart", space) == successor
 
 
-async def test_a_finalizer_keeps_its_pod(admin, space):
+async def test_a_finalizer_keeps_its_pod_as_a_failed_one(admin, space):
     await admin.pod(space, "held", metadata={"finalizers": ["example.com/hold"]})
     await admin.delete("pods", "held", space)
     await admin.until("pods", "held", space, lambda pod: pod["metadata"]["deletionGracePeriodSeconds"] == 0)
+    pod = await admin.get("pods", "held", space)
+    assert pod["status"]["phase"] == "Failed" and not is_ready(pod)
     await admin.patch("pods", "held", {"metadata": {"finalizers": None}}, space)
     await admin.until_gone("pods", "held", space)
+
+
+async def test_a_job_that_waits_for_its_pods_to_end_lets_a_deleted_one_go(admin, space):
+    template = pod_template(spec={"restartPolicy": "Never", "nodeName": "nowhere"})
+    spec = {"template": template, "podReplacementPolicy": "Failed"}
+    await admin.create("jobs", {"metadata": {"name": "report"}, "spec": spec}, space)
+    name = (await eventually(lambda: admin.list("pods", space)))[0]["metadata"]["name"]
+    await admin.until("pods", name, space, is_ready)
+    await admin.delete("pods", name, space)
+    await admin.until_gone("pods", name, space)

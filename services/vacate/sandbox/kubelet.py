@@ -13,13 +13,15 @@ import msgspec
 import uvloop
 
 from vacate.sandbox.endpoint import Endpoint
+from vacate.text import stamp
 
 _WRITERS = 64
 _RETRY_SECONDS = 0.25
 _BOUND_PODS = {"fieldSelector": "spec.nodeName!="}
 # Answers to writes go unread, and this is the cheapest kind for the API server to give.
 _CHEAP_ANSWER = {"Accept": "application/vnd.kubernetes.protobuf"}
-_MET_CONDITIONS = ("PodScheduled", "PodReadyToStartContainers", "Initialized", "ContainersReady", "Ready")
+_LASTING_CONDITIONS = ("PodScheduled", "Initialized")
+_CONDITIONS = (*_LASTING_CONDITIONS, "PodReadyToStartContainers", "ContainersReady", "Ready")
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -52,6 +54,11 @@ class _Pod(msgspec.Struct):
     spec: _Spec = msgspec.field(default_factory=_Spec)
     status: _Status = msgspec.field(default_factory=_Status)
 
+    @property
+    def must_be_seen_to_end(self) -> bool:
+        """A finalizer's owner, such as a Job, may wait for the last phase. Other pods save the write."""
+        return bool(self.metadata.finalizers) and self.status.phase not in ("Succeeded", "Failed")
+
 
 class _PodList(msgspec.Struct):
     metadata: _Metadata
@@ -78,7 +85,11 @@ def _next_step(pod: _Pod) -> _Step | None:
     metadata = pod.metadata
     kind: Literal["startup", "shutdown"]
     if metadata.deletion_timestamp:
-        if metadata.finalizers and metadata.deletion_grace_period_seconds == 0:
+        if (
+            metadata.finalizers
+            and metadata.deletion_grace_period_seconds == 0
+            and not pod.must_be_seen_to_end
+        ):
             return None  # Our part is done.
         kind = "shutdown"
     elif pod.status.phase == "Pending":  # Any later status is its writer's to keep.
@@ -95,16 +106,21 @@ def _next_step(pod: _Pod) -> _Step | None:
     return _Step(kind, delay) if math.isfinite(delay) else None
 
 
-def _running_status(pod: _Pod) -> dict[str, Any]:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    others = [condition for condition in pod.status.conditions if condition["type"] not in _MET_CONDITIONS]
-    met = [{"type": name, "status": "True", "lastTransitionTime": now} for name in _MET_CONDITIONS]
-    started = {"ready": True, "started": True, "state": {"running": {"startedAt": now}}}
-    return {
-        "phase": "Running",
-        "startTime": now,
-        "conditions": met + others,
-        "containerStatuses": [{"name": c.name, "image": c.image, **started} for c in pod.spec.containers],
+def _status(pod: _Pod, running: bool) -> dict[str, Any]:
+    now = stamp(datetime.now(UTC))
+    others = [condition for condition in pod.status.conditions if condition["type"] not in _CONDITIONS]
+    ours = [
+        {"type": name, "status": str(running or name in _LASTING_CONDITIONS), "lastTransitionTime": now}
+        for name in _CONDITIONS
+    ]
+    # 143 is how a process ends on SIGTERM.
+    state = (
+        {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": 143, "finishedAt": now}}
+    )
+    container = {"ready": running, "started": running, "state": state}
+    return ({"phase": "Running", "startTime": now} if running else {"phase": "Failed"}) | {
+        "conditions": ours + others,
+        "containerStatuses": [{"name": c.name, "image": c.image, **container} for c in pod.spec.containers],
     }
 
 
@@ -175,24 +191,27 @@ class _Kubelet:
                 self._schedule(chore, _RETRY_SECONDS)
 
     async def _attempt(self, chore: _Chore) -> bool:
-        metadata = chore.pod.metadata
+        pod, starting = chore.pod, chore.step.kind == "startup"
+        metadata = pod.metadata
         path = f"/api/v1/namespaces/{metadata.namespace}/pods/{metadata.name}"
-        if chore.step.kind == "shutdown":
-            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata.uid}}
-            request = self._session.delete(path, json=options, headers=_CHEAP_ANSWER)
-        else:
+        if starting or pod.must_be_seen_to_end:
             # The version keeps us from overwriting a status that someone has just written.
             precondition = {"uid": metadata.uid, "resourceVersion": metadata.resource_version}
-            patch = {"metadata": precondition, "status": _running_status(chore.pod)}
-            headers = _CHEAP_ANSWER | {"Content-Type": "application/merge-patch+json"}
-            request = self._session.patch(f"{path}/status", json=patch, headers=headers)
+            patch = {"metadata": precondition, "status": _status(pod, running=starting)}
+            if not await self._send("PATCH", f"{path}/status", patch, "application/merge-patch+json"):
+                return False
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata.uid}}
+        return starting or await self._send("DELETE", path, options, "application/json")
+
+    async def _send(self, method: str, path: str, content: object, content_type: str) -> bool:
+        headers = _CHEAP_ANSWER | {"Content-Type": content_type}
         try:
-            async with request as response:
+            async with self._session.request(method, path, json=content, headers=headers) as response:
                 body = await response.read()
         except (aiohttp.ClientError, TimeoutError):
             return False
         if not response.ok and response.status not in (404, 409):
-            print(f"{self._cluster}: {chore.step.kind} of {path}: {response.status} {body[:300]!r}")
+            print(f"{self._cluster}: {method} {path}: {response.status} {body[:300]!r}")
         return response.ok
 
 
