@@ -8,6 +8,7 @@ from vacate.cli.doctoring.findings import Findings, Status
 from vacate.config import Settings
 from vacate.config.settings import Kafka
 from vacate.domain.policy import UNCONFIGURED, Policy
+from vacate.domain.values import pause_key
 from vacate.errors import VacateError
 from vacate.kafka.describing import TopicSetup, describe_topics
 from vacate.store.database import Database
@@ -73,9 +74,10 @@ async def _check_projector(store: Reading, services: Findings) -> None:
     else:
         services.add("projector", "ok", f"runs as {projector.holder}, at position {projector.position:,}")
     for pause in await all_pauses(store):
-        what = f"{pause.scope} {pause.name}".strip()
+        what = pause_key(pause.scope, pause.name)
         fix = "Once the cause is dealt with, run `vacate resume` for it."
-        services.add("pause", "warning", f"{what} was paused by {pause.by}: {pause.reason}", fix)
+        why = pause.reason and f": {pause.reason}"
+        services.add("pause", "warning", f"{what} was paused by {pause.by}{why}", fix)
 
 
 async def check_kafka(settings: Kafka, kafka: Findings) -> None:

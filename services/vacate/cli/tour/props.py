@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from msgspec import json
+from msgspec import Raw
 
 from vacate.kube import resources
 from vacate.kube.api import ClusterApi, Resource
@@ -66,12 +66,8 @@ class Props:
                 return
             await asyncio.sleep(0.1)
 
-    async def _list(self, resource: Resource) -> list[bytes]:
-        return [
-            json.encode(item)
-            async for page in self._api.pages(resource.path(NAMESPACE))
-            for item in page.items or ()
-        ]
+    async def _list(self, resource: Resource) -> list[Raw]:
+        return [item async for page in self._api.pages(resource.path(NAMESPACE)) for item in page.items or ()]
 
 
 def _template(app: str, annotations: dict[str, str]) -> dict[str, Any]:

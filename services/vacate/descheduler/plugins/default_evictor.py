@@ -1,7 +1,7 @@
 """DefaultEvictor: which pods no strategy of a profile may take."""
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -16,7 +16,7 @@ from vacate.placement.selectors import Selector
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 
-_ON_BY_DEFAULT = {"PodsWithLocalStorage", "DaemonSetPods", "SystemCriticalPods", "FailedBarePods"}
+_OnByDefault = Literal["PodsWithLocalStorage", "DaemonSetPods", "SystemCriticalPods", "FailedBarePods"]
 
 
 class StorageClass(Section):
@@ -32,9 +32,7 @@ class ProtectionConfig(Section):
 
 
 class PodProtections(Section):
-    default_disabled: list[
-        Literal["PodsWithLocalStorage", "DaemonSetPods", "SystemCriticalPods", "FailedBarePods"]
-    ] = Field(default_factory=list)
+    default_disabled: list[_OnByDefault] = Field(default_factory=list)
     extra_enabled: list[Literal["PodsWithPVC", "PodsWithoutPDB", "PodsWithResourceClaims"]] = Field(
         default_factory=list
     )
@@ -101,7 +99,7 @@ class DefaultEvictor(Evictor):
 
     @cached_property
     def protections(self) -> set[str]:
-        return _ON_BY_DEFAULT ^ (self._changed_by_flags() | self._changed_by_lists())
+        return set(get_args(_OnByDefault)) ^ (self._changed_by_flags() | self._changed_by_lists())
 
     @cached_property
     def protected_classes(self) -> set[str]:
