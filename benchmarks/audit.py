@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import psutil
 
+from benchmarks.commands import command_seconds
 from benchmarks.harness import Bench, Figure, peak_megabytes
 from tests.support.installation import Installation
 from tests.support.worlds import append
@@ -213,16 +214,6 @@ async def time_queries(url: str, rounds: int) -> list[Figure]:
     return found
 
 
-async def time_command(vacate: Installation) -> Figure:
-    times = []
-    for _ in range(5):
-        started = time.perf_counter()
-        assert (await vacate.cli("get"))[0] == 0
-        times.append(time.perf_counter() - started)
-    took = statistics.median(times)
-    return Figure("vacate get, as a process", took, "s", aim="under 0.8 s", met=took < 0.8)
-
-
 async def figures(bench: Bench) -> list[Figure]:
     async with bench.vacate(clusters=[{"name": name} for name in CLUSTERS], budgets=BUDGETS) as vacate:
         rounds = await write_log(vacate, int(EVENTS * bench.scale), OPEN_EVICTIONS)
@@ -230,4 +221,6 @@ async def figures(bench: Bench) -> list[Figure]:
         found += await refold(vacate, "rebuild") + await refold(vacate, "verify")
         # As autovacuum would have done while such a log grew.
         await vacate.sql("VACUUM ANALYZE")
-        return [*found, *await time_queries(vacate.url, rounds), await time_command(vacate)]
+        found += await time_queries(vacate.url, rounds)
+        get = await command_seconds(vacate, "get", runs=5)
+        return [*found, Figure("vacate get, as a process", get, "s", aim="under 0.8 s", met=get < 0.8)]

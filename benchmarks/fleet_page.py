@@ -1,4 +1,4 @@
-"""The fleet page with 100,000 open evictions."""
+"""The fleet page, and the commands that read, with 100,000 open evictions."""
 
 import asyncio
 import statistics
@@ -7,6 +7,7 @@ import time
 from aiohttp.test_utils import TestClient, TestServer
 
 from benchmarks.audit import BUDGETS, CLUSTERS, write_log
+from benchmarks.commands import command_seconds
 from benchmarks.harness import Bench, Figure
 from vacate.config.settings import Web
 from vacate.store import refold
@@ -26,6 +27,7 @@ PATHS = [
     "/about?q=drain-3",
     "/api/v1/evictions?limit=1000",
 ]
+COMMANDS = ["get", "get evictions", "why", "why drain-3", "history team-7/app-7-3"]
 
 
 async def _milliseconds(client: TestClient, path: str, viewers: int = 1) -> float:
@@ -52,8 +54,10 @@ async def figures(bench: Bench) -> list[Figure]:
             async with TestClient(TestServer(application(Web(), database))) as client:
                 times = {path: await _milliseconds(client, path) for path in PATHS}
                 crowd = await _milliseconds(client, "/", VIEWERS)
+        commands = {line: await command_seconds(vacate, *line.split(), runs=3) for line in COMMANDS}
         return [
             Figure("open", await vacate.value("SELECT count(*) FROM audit.evictions"), "evictions"),
             *(Figure(path, took, "ms", aim="under 1 s", met=took < 1000) for path, took in times.items()),
             Figure(f"/ for {VIEWERS} viewers at once", crowd, "ms", times["/"], "for one"),
+            *(Figure(f"vacate {line}", took, "s") for line, took in commands.items()),
         ]
