@@ -4,8 +4,8 @@ Not modelled: preemption, pods that are already Pending, limits on attached volu
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 from vacate.errors import VacateError
 from vacate.placement import objects
@@ -38,7 +38,6 @@ class Fit:
     """The least requested node that could take the replacement. The scheduler may prefer another."""
     reason: str = ""
     """Why no node can, in one line."""
-    nodes_by_reason: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def fits(self) -> bool:
@@ -87,19 +86,32 @@ class _Scheduler:
         self._capacity = layout.capacity
         self._neighbours = Neighbours(layout, leaving)
         self._by_load = sorted(map(self._load, snapshot.nodes))
-        self._changes: list[tuple[str, Amounts, int]] = []
+        self._to_undo: list[tuple[str, Amounts, int]] = []
 
     def rehearse(self, draining: Collection[str], leaving: Sequence[Pod]) -> dict[Pod, Fit]:
         """Place the replacements, and then put everything back."""
+        node_of = self._neighbours.node_of
+        homes = {pod: node_of[pod] for pod in leaving if pod in node_of}
         self._nodes.draining = self._nodes.named(draining)
-        # Once empty they would be first in every search.
+        # They take no pod, so neither their load nor their room is kept up.
         for node in draining:
             self._unlist(node)
-        node_of, homes, fits = self._neighbours.node_of, {}, {}
+        fits = self._move(leaving)
+        while self._to_undo:
+            self._change(*self._to_undo.pop())
+        for node in draining:
+            insort(self._by_load, self._load(node))
         for pod in leaving:
-            if home := node_of.pop(pod, None):
-                homes[pod] = home
-                self._change(home, pod_requests(pod.spec), -1)
+            node_of.pop(pod, None)
+        node_of |= homes
+        return fits
+
+    def _move(self, leaving: Sequence[Pod]) -> dict[Pod, Fit]:
+        fits = {}
+        for pod in leaving:
+            home = self._neighbours.node_of.pop(pod, None)
+            if home and not self._nodes.bit[home] & self._nodes.draining:
+                self._change_for_now(home, pod_requests(pod.spec), -1)
             fits[pod] = self._place(pod)
         # A Pending replacement is tried again when other pods have moved, such as the one it must sit beside.
         progress = True
@@ -107,15 +119,6 @@ class _Scheduler:
             retried = {pod: self._place(pod) for pod, fit in fits.items() if not fit.fits}
             progress = any(fit.fits for fit in retried.values())
             fits |= retried
-        changes, self._changes = self._changes, []
-        for node, requests, times in changes:
-            self._change(node, requests, -times)
-        self._changes.clear()
-        for pod in leaving:
-            node_of.pop(pod, None)
-        node_of |= homes
-        for node in draining:
-            insort(self._by_load, self._load(node))
         return fits
 
     def _place(self, pod: Pod) -> Fit:
@@ -132,10 +135,10 @@ class _Scheduler:
             return Fit(pod, reason=str(error))
         if not left:
             causes = ", ".join(f"{count} {why}" for why, count in counts.items())
-            return Fit(pod, None, f"0/{len(self._snapshot.nodes)} nodes are available: {causes}", counts)
+            return Fit(pod, None, f"0/{len(self._snapshot.nodes)} nodes are available: {causes}")
         node = next(name for _, name in self._by_load if self._nodes.bit[name] & left)
         self._neighbours.node_of[pod] = node
-        self._change(node, pod_requests(spec), +1)
+        self._change_for_now(node, pod_requests(spec), +1)
         return Fit(pod, node)
 
     def _filters(self, pod: Pod, spec: PodSpec) -> Iterator[dict[str, NodeSet]]:
@@ -162,14 +165,14 @@ class _Scheduler:
             "node(s) didn't satisfy other pods' anti-affinity": neighbours.against_others_anti_affinity(pod)
         }
 
+    def _change_for_now(self, node: str, requests: Amounts, times: int) -> None:
+        self._change(node, requests, times)
+        self._to_undo.append((node, requests, -times))
+
     def _change(self, node: str, requests: Amounts, times: int) -> None:
-        is_candidate = not self._nodes.bit[node] & self._nodes.draining
-        if is_candidate:
-            self._unlist(node)
+        self._unlist(node)
         self._capacity.change(node, requests, times)
-        self._changes.append((node, requests, times))
-        if is_candidate:
-            insort(self._by_load, self._load(node))
+        insort(self._by_load, self._load(node))
 
     def _unlist(self, node: str) -> None:
         del self._by_load[bisect_left(self._by_load, self._load(node))]
