@@ -128,6 +128,19 @@ def test_plain_progress_prints_each_change_once_and_no_escape_sequence(capsys):
     assert capsys.readouterr().out == "n1: waits (1)\nn1: [red]\\x1b[2J\n"
 
 
+def test_progress_on_a_terminal_is_cut_to_its_height_and_left_in_full(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("LINES", "5")
+    screen = Screen(Output.TEXT)
+    screen.show([Line(f"n{number}", "Draining") for number in range(8)])
+    drawn = capsys.readouterr().out
+    assert "n2: Draining" in drawn and "5 more lines" in drawn and "n7" not in drawn
+    screen.close()
+    screen.close()
+    assert capsys.readouterr().out.count("n7: Draining") == 1
+
+
 @pytest.mark.parametrize("kind", ["Deployment", "deploy", "deployments", "deployment.apps"])
 def test_an_owner_may_be_spelt_as_kubectl_spells_it(kind):
     assert (owner_of(f"{kind}/cart"), owner_of("Rollout/cart")) == ("Deployment/cart", "Rollout/cart")

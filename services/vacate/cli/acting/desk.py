@@ -26,7 +26,8 @@ from vacate.store.drains import Health, Outlook
 
 # A projector that runs answers well within the first, unless it has a backlog.
 _PROMPT_SECONDS, _SLOW_SECONDS = 1.0, 10.0
-_POLL_SECONDS = 0.1
+# Many a wait is over in a few hundredths of a second, so the first looks come sooner.
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.02, 0.1
 _CATCH_UP_SECONDS = 3.0
 CAUSES_SHOWN = 5
 
@@ -163,7 +164,7 @@ class Desk:
         """Keep `outlook` and the screen up to date, also across a restart of Postgres."""
         ids = [errand.request_id for errand in self.errands if errand.request_id and not errand.queued]
         several = self._spans_clusters
-        loop, outage = asyncio.get_running_loop(), ""
+        loop, outage, pause = asyncio.get_running_loop(), "", _FIRST_POLL_SECONDS
         while ids:
             started = loop.time()
             try:
@@ -187,7 +188,8 @@ class Desk:
             if over:
                 break
             # A large drain is looked at less often, to spare the database.
-            await asyncio.sleep(min(2.0, max(_POLL_SECONDS, 4 * (loop.time() - started))))
+            await asyncio.sleep(min(2.0, max(pause, 4 * (loop.time() - started))))
+            pause = min(_POLL_SECONDS, 1.5 * pause)
         self.screen.close()
 
     def conclude(self, failures: Sequence[str] = ()) -> None:
