@@ -49,9 +49,9 @@ class Term:
         self._settings, self._database, self._epoch = settings, database, epoch
         self.fleet, self.bookmarks = fleet, bookmarks
         self.clock = clock
-        topics = settings.kafka.topics.inputs
+        topics = settings.kafka.topics
         # A grant that comes back starts afresh: what its topic lost in between was of no request.
-        bookmarks.offsets = [offset for offset in bookmarks.offsets if offset.topic in topics]
+        bookmarks.offsets = [offset for offset in bookmarks.offsets if offset.topic in topics.inputs]
         self._inbox = Inbox(topics, bookmarks.offsets, self.clock)
         self.publisher = Publisher(settings.kafka, database, bookmarks.published, fleet.position)
         # What was loaded finished is forgotten once a tick has counted it.
@@ -102,14 +102,9 @@ class Term:
             await self._fold_batch()
 
     async def _fold_batch(self) -> None:
-        topics, chunks = self._settings.kafka.topics, self._inbox.take()
-        for loss in (loss for chunk in chunks for loss in chunk.losses):
-            if loss.topic in topics.requests:
-                self._pauses.append(mishaps.after_loss(loss))
-            else:
-                log.warning("records were lost; their senders will repeat them", loss=str(loss))
-        records = [record for chunk in chunks for record in chunk.records]
-        await self._fold([mishaps.decoded(record, topics, self._pauses) for record in records], last=True)
+        parcels = self._inbox.take()
+        self._pauses += [pause for parcel in parcels for pause in parcel.pauses]
+        await self._fold([message for parcel in parcels for message in parcel.messages], last=True)
 
     async def _fold(self, messages: list[Decoded], last: bool) -> None:
         """A batch that cannot be stored is halved, until the message at fault is found and rejected."""
@@ -166,7 +161,10 @@ class Term:
             bookmarks = self._bookmarks_after(messages, last)
             fold.own(Tick(bookmarks.caught_up_at or LONG_AGO, self.publisher.keeps_up), "tick")
             changes = fleet.take_changes()
-            await journal.write(session, fleet, changes, fold.batch, bookmarks)
+            await together(
+                write=journal.write(session, fleet, changes, fold.batch, bookmarks),
+                decode=self._inbox.decode_ahead(),
+            )
         self.bookmarks, self._pauses = bookmarks, []
         if any(isinstance(e, Request) and e.object and e.asked_at == now for e in changes.entities.values()):
             self._inbox.sample_now()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec import json
+from uuid_utils import uuid7
 
 from vacate.domain.events import TurnAssigned
 from vacate.domain.fleet import Changes, Fleet
@@ -45,7 +46,8 @@ async def read_bookmarks(session: Session) -> Bookmarks:
 
 async def load_fleet(session: Session, recent_seconds: float) -> Fleet:
     """All unfinished work, with the evictions that finished lately and still count against a rate."""
-    fleet = Fleet()
+    # Ids that rise with time go to the end of each index, which stays in Postgres' cache.
+    fleet = Fleet(lambda: str(uuid7()))
     settings = await tables.read_settings(session)
     fleet.policy, fleet.pauses = settings.policy, settings.pauses
     fleet.position = await session.value("SELECT position FROM vacate.progress")
