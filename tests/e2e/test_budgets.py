@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from tests.support.api_front import api_front
 from tests.support.cluster import is_ready
 from tests.support.installation import pod_target
@@ -172,6 +174,32 @@ async def test_d8_three_replicas_and_no_budget_go_one_at_a_time(vacate, cluster,
         await vacate.until("SELECT count(*) FROM audit.evictions WHERE blocker = 'Workload'", count=2)
         await vacate.until("SELECT count(*) FROM audit.evictions WHERE time_to_ready > '0.6 s'", count=3)
     assert min(readings) == 2
+
+
+@pytest.mark.parametrize(("guarded", "at_once"), [(False, 3), (True, 1)])
+async def test_slow_calls_overlap_within_a_workloads_share_and_never_under_a_budget(
+    install, cluster, ns, tmp_path, guarded, at_once
+):
+    await cluster.node(labels={"pool": ns})
+    await cluster.deployment(ns, "web", 12, node_selector={"pool": ns})
+    if guarded:
+        await cluster.pdb(ns, "web", maxUnavailable=3)
+    answer = asyncio.Event()
+
+    async def held(forward):
+        await answer.wait()
+        return await forward()
+
+    async with api_front(cluster, tmp_path) as front, watching([(cluster, ns)], available) as readings:
+        front.scripted += [held] * 12
+        vacate = await install(clusters=[front.entry])
+        await vacate.intent("web", target=everything_in(ns))
+        await eventually(lambda: len(front.calls) >= at_once)
+        await vacate.settle()
+        assert len(front.calls) == at_once
+        answer.set()
+        await vacate.request("web", state="Evicted")
+    assert min(readings) >= 9
 
 
 async def test_d9_nothing_starts_outside_a_window_and_the_next_opening_shows(install, cluster, ns):

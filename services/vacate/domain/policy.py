@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from vacate.domain.values import Blocker, Override, Pod, Responder, Value
 from vacate.placement.selectors import Selector
+from vacate.text import stamp
 
 Mode = Literal["crd", "native", "none"]
 Dimension = Literal["cluster", "zone", "node", "namespace", "workload", "requester"]
@@ -68,7 +69,7 @@ class Budget(Value, frozen=True):
         opening = _next_opening(self.windows, now.replace(second=0, microsecond=0)) if self.windows else None
         if opening is None:
             return None
-        detail = f"outside its maintenance windows; the next opens at {opening:%Y-%m-%dT%H:%M:%SZ}"
+        detail = f"outside its maintenance windows; the next opens at {stamp(opening)}"
         return Blocker("Window", f"budget {self.name}", detail, until=opening)
 
 

@@ -16,7 +16,6 @@ from vacate.errors import UnavailableError
 from vacate.kube.credentials import Transport, open_transport
 from vacate.metrics import API_RESPONSES
 
-PatchKind = Literal["merge", "json", "strategic-merge"]
 _TIMEOUT = aiohttp.ClientTimeout(total=30, connect=5)
 _PAGE = 500
 
@@ -188,10 +187,8 @@ class ClusterApi:
     async def write(self, method: Literal["POST", "PUT", "DELETE"], path: str, body: Any) -> bytes:
         return (await self.request(method, path, body=body)).checked()
 
-    async def patch(self, path: str, patch: Any, kind: PatchKind = "merge") -> bytes:
-        response = await self.request(
-            "PATCH", path, body=patch, content_type=f"application/{kind}-patch+json"
-        )
+    async def patch(self, path: str, patch: Any) -> bytes:
+        response = await self.request("PATCH", path, body=patch, content_type="application/merge-patch+json")
         return response.checked()
 
     async def pages(self, path: str, parameters: Mapping[str, str] | None = None) -> AsyncIterator[Page]:
@@ -203,6 +200,11 @@ class ClusterApi:
             if not page.metadata.next:
                 return
             query["continue"] = page.metadata.next
+
+    async def items(self, path: str, parameters: Mapping[str, str] | None = None) -> AsyncIterator[Raw]:
+        async for page in self.pages(path, parameters):
+            for item in page.items or ():
+                yield item
 
     async def identity(self) -> str:
         """The UID of kube-system, which tells one cluster from another. It also takes the server's time."""

@@ -49,14 +49,14 @@ def _parse(payload: bytes, what: str, attributes: Any = None) -> Any:
         raise BadMessageError(f"{what}: not valid JSON: {error}", attributes) from None
 
 
-def open_envelope(record: Incoming, expected_type: str, limit: int = MAX_MESSAGE_BYTES) -> Envelope:
+def open_envelope(record: Incoming, expected_type: str) -> Envelope:
     headers = {name.lower(): (value or b"").decode(errors="replace") for name, value in record.headers}
     attributes: Any = {name[3:]: value for name, value in headers.items() if name.startswith("ce_")}
     if not record.value:
         raise BadMessageError("message: it has no value", attributes)
-    if len(record.value) > limit:
+    if len(record.value) > MAX_MESSAGE_BYTES:
         raise BadMessageError(
-            f"message: {len(record.value):,} bytes is over the limit of {limit:,}", attributes
+            f"message: {len(record.value):,} bytes is over the limit of {MAX_MESSAGE_BYTES:,}", attributes
         )
     content_type = headers.get("content-type", "")
     if attributes and not content_type.lower().startswith("application/cloudevents"):

@@ -51,7 +51,7 @@ class ClusterReconciler:
         # Also in mode none, where it withdraws the requests that objects made under an earlier mode.
         self._queues.append(RequestObjects(site, database).queue)
         if mode != "none":
-            self._queues.append(EvictionObjects(site, self._tracker.evictor.queue).queue)
+            self._queues.append(EvictionObjects(site, self._tracker.evictor.backlog).queue)
         # Why the name no longer stands for the cluster that it leads to, if it does not.
         self._mistaken = ""
         self._probe_wanted = asyncio.Event()

@@ -1,7 +1,7 @@
 """Keeps one Eviction object true for each eviction, and hears the responders that write to it."""
 
 import asyncio
-from collections.abc import Sized
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from vacate.domain import rules
@@ -23,11 +23,11 @@ _SHOW_WITHIN_SECONDS = 0.5
 
 
 class EvictionObjects:
-    def __init__(self, site: Site, calls: Sized) -> None:
+    def __init__(self, site: Site, backlog: Callable[[], int]) -> None:
         self._site, self._mirror = site, site.seen.eviction_objects
         self.queue: WorkQueue[str] = WorkQueue("writing Eviction objects", self._step, 16)
         self._names = ObjectNames(self._mirror, site.wanted.fleet_id)
-        self._layby = Layby(self.queue, calls)
+        self._layby = Layby(self.queue, backlog)
         # By eviction: since when a responder's turn may not be shown.
         self._unshown_since: dict[str, float] = {}
         site.wanted.listeners.append(self._on_entity)

@@ -1,4 +1,4 @@
-"""Makes the calls: one at a time in each lane, and only when every check holds."""
+"""Makes the calls: one at a time for each PodDisruptionBudget, and only when every check holds."""
 
 import asyncio
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from vacate.reconciler.shares import Shares
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
-CALLS_AT_ONCE = 32
+CALLS_AT_ONCE, _CALLS_FOR_A_WORKLOAD = 32, 8
 
 
 class Choice(NamedTuple):
@@ -36,12 +36,17 @@ class Evictor:
         self._site, self._attempts, self._tracker = site, attempts, tracker
         self.queue: WorkQueue[LaneKey] = WorkQueue("evicting", self._step, CALLS_AT_ONCE)
         self.lanes = Lanes(site, attempts, self.queue)
-        self.calls_in_flight = 0
+        # By eviction: how many calls under the same budget could go, and wait for this one's answer.
+        self.calls_in_flight: dict[str, int] = {}
         self.stopping = False
         self._awaiting_trust: dict[LaneKey, None] = {}
         self._slow_until = 0.0
         site.wanted.on_read.append(self._on_read)
         site.seen.request_objects.listeners.append(self._on_request_object)
+
+    def backlog(self) -> int:
+        """About how many calls are on their way, or could be."""
+        return len(self.queue) + sum(self.calls_in_flight.values())
 
     def _on_read(self) -> None:
         if self._awaiting_trust and self._site.may_act:
@@ -70,8 +75,15 @@ class Evictor:
         if transport is None or not site.may_act:
             self._awaiting_trust[key] = None
             return None
-        allowance = lane.steady(self.lanes.allowance(lane), now)
+        allowance = self.lanes.allowance(lane)
+        if lane.calls_in_flight and (not allowance.shares or lane.calls_in_flight >= _CALLS_FOR_A_WORKLOAD):
+            # The next answer brings another look.
+            return None
+        allowance = lane.steady(allowance, now)
         if choice := self._choose(lane, allowance, now):
+            # Calls under one budget would conflict, and the server sleeps half a second after each conflict.
+            if allowance.shares > 1 and not lane.budgets:
+                self.queue.make_way(key)
             await self._call(transport, lane, allowance, choice)
             self.queue.add(key)
             return None
@@ -169,12 +181,16 @@ class Evictor:
         call = Call(pod.namespace, pod.name, pod.uid, grace, dry_run, site.wanted.fresh_until - loop.time())
         attempt.in_flight, attempt.vouched_for = True, False
         self.lanes.going.note(eviction)
-        self.calls_in_flight += 1
+        lane.calls_in_flight += 1
+        self.calls_in_flight[eviction.id] = (
+            max(0, min(allowance.shares, len(lane.members)) - 1) if lane.budgets else 0
+        )
         try:
             answer = await evict(site.seen.api, transport, call)
         finally:
             attempt.in_flight = False
-            self.calls_in_flight -= 1
+            lane.calls_in_flight -= 1
+            del self.calls_in_flight[eviction.id]
             self._tracker.add(eviction.id)
         self._pace(answer)
         earlier, attempt.denial = attempt.denial, None

@@ -32,6 +32,7 @@ class Lane:
     # Shares used since the budget last changed, which its watch has yet to show.
     budget_version: str = ""
     spent: int = 0
+    calls_in_flight: int = 0
     probe_at: float | None = None
     probe_seconds: float = _FIRST_PROBE_SECONDS
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sized
+from collections.abc import Callable
 
 from vacate.reconciler.workqueue import WorkQueue
 
@@ -12,15 +12,15 @@ _GIVE_WAY_SECONDS = 30.0
 
 
 class Layby:
-    def __init__(self, writes: WorkQueue[str], calls: Sized) -> None:
-        self._writes, self._calls = writes, calls
+    def __init__(self, writes: WorkQueue[str], backlog: Callable[[], int]) -> None:
+        self._writes, self._backlog = writes, backlog
         # Oldest first.
         self._since: OrderedDict[str, float] = OrderedDict()
         self._overdue: str | None = None
 
     def holds(self, key: str) -> bool:
         """Whether the write must wait. If so, `move_on` will queue it again."""
-        if len(self._calls) >= _BACKLOG and key != self._overdue:
+        if self._backlog() >= _BACKLOG and key != self._overdue:
             self._since.setdefault(key, asyncio.get_running_loop().time())
             return True
         self.forget(key)
@@ -33,7 +33,7 @@ class Layby:
 
     def move_on(self, writing: int = 0) -> None:
         """Queue only as many as can start soon, since the backlog may return. `writing` counts the caller."""
-        if len(self._calls) < _BACKLOG:
+        if self._backlog() < _BACKLOG:
             while self._since and len(self._writes) < 2 * self._writes.max_width:
                 self._writes.add(self._since.popitem(last=False)[0])
         elif self._since and len(self._writes) <= writing:

@@ -125,8 +125,10 @@ class Resolver:
         if 0 < len(target.names) <= _READS_AT_ONCE:
             read = await asyncio.gather(*(api.get(NODES.path(name=name)) for name in target.names))
             return {node.name: node for node in map(read_node, filter(None, read))}
-        pages = api.pages(NODES.path(), {"labelSelector": target.selector})
-        return {node.name: node async for page in pages for node in map(read_node, page.items or ())}
+        listed = [
+            read_node(item) async for item in api.items(NODES.path(), {"labelSelector": target.selector})
+        ]
+        return {node.name: node for node in listed}
 
     async def _find_nodes(self, request: Request, target: NodesTarget) -> float:
         assert request.intent_time is not None

@@ -163,5 +163,4 @@ class Seen:
 
     async def list_pods(self, namespace: str | None = None, **selectors: str) -> list[PodRecord]:
         query = {name: selector for name, selector in selectors.items() if selector}
-        pages = self.api.pages(resources.PODS.path(namespace), query)
-        return [self.pods.read(item) async for page in pages for item in page.items or ()]
+        return [self.pods.read(item) async for item in self.api.items(resources.PODS.path(namespace), query)]

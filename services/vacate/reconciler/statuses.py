@@ -1,13 +1,14 @@
 """The status that an object should be given next. Each write is one that lifecycle.k8s.io would accept."""
 
 from copy import deepcopy
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from hashlib import blake2s
 from typing import Any
 
 from vacate.domain.inputs import Progress
 from vacate.domain.model import EVICTOR, Eviction, Turn
 from vacate.domain.values import Blocker, State
+from vacate.text import stamp
 
 Json = dict[str, Any]
 
@@ -19,10 +20,6 @@ _HEARTBEATS_APART = timedelta(seconds=20)
 _NATIVE_SILENCE = timedelta(minutes=19, seconds=45)
 _LONGEST_ESTIMATE = timedelta(days=3649)
 _RESPONDER_FIELDS = ("heartbeatTime", "completionTime", "expectedCompletionTime", "message")
-
-
-def _stamp(time: datetime) -> str:
-    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _time(text: str | None) -> datetime | None:
@@ -60,7 +57,7 @@ def with_outcome(
     conditions = []
     for kind, value, why, text in ours:
         old = before.pop(kind, {})
-        since = old["lastTransitionTime"] if old.get("status") == value else _stamp(now)
+        since = old["lastTransitionTime"] if old.get("status") == value else stamp(now)
         condition = {"type": kind, "status": value, "reason": why, "message": _clipped(text)}
         conditions.append(condition | {"lastTransitionTime": since, "observedGeneration": generation})
     conditions += before.values()
@@ -164,21 +161,21 @@ def _move_on(eviction: Eviction, states: list[str], entries: list[Json], now: da
 
 def _fill_in(eviction: Eviction, turn: Turn, entry: Json, now: datetime, over: bool = False) -> None:
     """The Active responder's entry. One that writes its own has only its start from us while it works."""
-    entry.setdefault("startTime", _stamp(now))
+    entry.setdefault("startTime", stamp(now))
     # The server checks these against its clock, so they say when they were written. SQL has the true times.
     now = max(now, _time(entry["startTime"]) or now)
     if over or (turn.responder == EVICTOR and eviction.leaving):
-        entry.setdefault("completionTime", _stamp(now))
+        entry.setdefault("completionTime", stamp(now))
     if turn.channel != "kafka" or turn.heartbeat_at is None:
         return
     shown = _time(entry.get("heartbeatTime"))
     if shown is None or min(turn.heartbeat_at, now) - shown >= _HEARTBEATS_APART:
-        entry["heartbeatTime"] = _stamp(now)
+        entry["heartbeatTime"] = stamp(now)
     if turn.message:
         entry["message"] = _clipped(turn.message)
     estimate = turn.expected_completion_time
     if estimate and now < estimate < now + _LONGEST_ESTIMATE:
-        entry["expectedCompletionTime"] = _stamp(estimate)
+        entry["expectedCompletionTime"] = stamp(estimate)
 
 
 def progress_in(eviction: Eviction, status: Json) -> Progress | None:

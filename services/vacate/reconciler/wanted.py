@@ -70,7 +70,7 @@ class Wanted:
         for entity in entities:
             match entity:
                 case Request():
-                    self._put_request(entity)
+                    self.requests[entity.id] = entity
                 case Eviction():
                     self._put_eviction(entity)
                 case DrainedNode() if entity.out or entity.state == "Waiting":
@@ -84,9 +84,6 @@ class Wanted:
     def _announce(self, entity: Entity) -> None:
         for listener in self.listeners:
             listener(entity)
-
-    def _put_request(self, request: Request) -> None:
-        self.requests[request.id] = request
 
     def _put_eviction(self, eviction: Eviction) -> None:
         pod = eviction.pod

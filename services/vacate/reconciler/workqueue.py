@@ -1,4 +1,4 @@
-"""Keys to look at. A key is never worked on twice at once, and any number of nudges make one look."""
+"""Keys to look at. Any number of nudges make one look, and a key has one at a time unless that makes way."""
 
 import asyncio
 from collections import OrderedDict
@@ -22,7 +22,8 @@ class WorkQueue(Generic[K]):
         self.name, self._step = name, step
         self.width = self.max_width = width
         self._waiting: OrderedDict[K, None] = OrderedDict()
-        self._working: set[K] = set()
+        self._working: dict[K, object] = {}
+        self._steps_under_way = 0
         self._resting: set[K] = set()
         self._again: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
@@ -32,7 +33,7 @@ class WorkQueue(Generic[K]):
         self._logged_at = -float("inf")
 
     def __len__(self) -> int:
-        return len(self._waiting) + len(self._working)
+        return len(self._waiting) + self._steps_under_way
 
     def add(self, key: K, *, first: bool = False) -> None:
         if key in self._working or key in self._resting:
@@ -48,6 +49,12 @@ class WorkQueue(Generic[K]):
         if timer is None or timer.when() > loop.time() + seconds:
             self.cancel_later(key)
             self._timers[key] = loop.call_later(max(seconds, 0.002), self._due, key)
+
+    def make_way(self, key: K) -> None:
+        """For a step that has only to wait for an answer: start another look at the key beside it."""
+        del self._working[key]
+        self._again.discard(key)
+        self.add(key)
 
     def rest(self, key: K, seconds: float) -> None:
         """For a costly step: gather the nudges of so long into one look."""
@@ -75,24 +82,27 @@ class WorkQueue(Generic[K]):
             self._workers.add(asyncio.create_task(self._work(), name=self.name))
 
     async def _work(self) -> None:
-        self._hiring, steps = False, 0
+        self._hiring, steps, worker = False, 0, asyncio.current_task()
         try:
             while self._running and self._waiting and len(self._workers) <= self.width:
                 key, _ = self._waiting.popitem(last=False)
-                self._working.add(key)
+                self._working[key] = worker
+                self._steps_under_way += 1
                 self.staff()
                 delay = await self._attempt(key)
-                self._working.remove(key)
+                self._steps_under_way -= 1
                 if delay is not None:
                     self.add_later(key, delay)
-                if key in self._again and key not in self._resting:
-                    self._again.remove(key)
-                    self._waiting[key] = None
+                if self._working.get(key) is worker:
+                    del self._working[key]
+                    if key in self._again and key not in self._resting:
+                        self._again.remove(key)
+                        self._waiting[key] = None
                 # Most steps never wait, and must not keep the watches and the lease from running.
                 if (steps := steps + 1) % _STEPS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
         finally:
-            self._workers.discard(asyncio.current_task())
+            self._workers.discard(worker)
 
     async def _attempt(self, key: K) -> float | None:
         try:

@@ -121,9 +121,7 @@ class Scene:
 async def list_of(
     api: ClusterApi, path: str, kind: type[T], query: Mapping[str, str] | None = None
 ) -> list[T]:
-    return [
-        json.decode(item, type=kind) async for page in api.pages(path, query) for item in page.items or ()
-    ]
+    return [json.decode(item, type=kind) async for item in api.items(path, query)]
 
 
 def _owned_by(found: Workload | Pod, owners: list[Workload]) -> bool:
@@ -148,6 +146,5 @@ async def read_scene(api: ClusterApi, namespace: str, name: str) -> Scene:
     sets = [replica_set for replica_set in sets if _owned_by(replica_set, [deployment])]
     pods = await list_of(api, resources.PODS.path(namespace), Pod, selected)
     pods = [pod for pod in pods if pod.active and _owned_by(pod, sets)]
-    pages = api.pages(resources.DISRUPTION_BUDGETS.path(namespace))
-    budgets = [read_budget(item) async for page in pages for item in page.items or ()]
+    budgets = [read_budget(item) async for item in api.items(resources.DISRUPTION_BUDGETS.path(namespace))]
     return Scene(now, deployment, autoscalers, sets, pods, budgets)

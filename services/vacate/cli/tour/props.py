@@ -67,7 +67,7 @@ class Props:
             await asyncio.sleep(0.1)
 
     async def _list(self, resource: Resource) -> list[Raw]:
-        return [item async for page in self._api.pages(resource.path(NAMESPACE)) for item in page.items or ()]
+        return [item async for item in self._api.items(resource.path(NAMESPACE))]
 
 
 def _template(app: str, annotations: dict[str, str]) -> dict[str, Any]:
