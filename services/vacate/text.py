@@ -31,6 +31,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def aligned(rows: Sequence[Sequence[str]], between: str = "  ") -> list[str]:
     """A line for each row, with the cells in columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

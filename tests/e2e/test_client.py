@@ -146,3 +146,13 @@ async def test_waits_and_sends_outlast_the_brokers_absence(vacate, cluster, ns):
     with pytest.raises(UnavailableError, match="cannot use Kafka"):
         async with Client(**options):
             pass
+
+
+async def test_a_selector_evicts_the_pods_that_match_and_no_other(vacate, cluster, ns):
+    for name in ("cart", "till"):
+        await cluster.pod(ns, name, labels={"app": name})
+    await vacate.settle()
+    async with Client(vacate.config, requester=REQUESTER) as client:
+        ticket = await client.evict_pods(ns, selector="app=cart", override=["Unmanaged"])
+        assert (await ticket.outcome(30)).state == "Evicted"
+    assert [pod["metadata"]["name"] for pod in await cluster.list("pods", ns)] == ["till"]

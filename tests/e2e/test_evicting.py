@@ -265,3 +265,12 @@ async def test_e10_a_withdrawal_that_reuses_the_intents_id_counts_and_a_repeat_d
         )
         == 2
     )
+
+
+async def test_a_pod_that_a_finalizer_holds_is_not_evicted_until_its_owner_lets_go(vacate, cluster, ns):
+    pod = await cluster.pod(ns, "held", metadata={"finalizers": ["acme.io/hold"]})
+    await vacate.evict(pod)
+    waiting = await vacate.eviction(pod, state="Active", blocker="Finalizers")
+    assert "acme.io/hold" in waiting["blocker_detail"]
+    await cluster.patch("pods", "held", {"metadata": {"finalizers": None}}, ns)
+    await vacate.eviction(pod, state="Evicted", removed_by="vacate")

@@ -83,12 +83,12 @@ async def test_a_pod_is_not_removed_in_place_of_an_earlier_one_of_its_name(admin
     assert await admin.get("pods", "cart", space) == successor
 
 
-async def test_a_finalizer_keeps_its_pod_as_a_failed_one(admin, space):
+async def test_a_finalizer_keeps_its_pod(admin, space):
     await admin.pod(space, "held", metadata={"finalizers": ["example.com/hold"]})
     await admin.delete("pods", "held", space)
     await admin.until("pods", "held", space, lambda pod: pod["metadata"]["deletionGracePeriodSeconds"] == 0)
     pod = await admin.get("pods", "held", space)
-    assert pod["status"]["phase"] == "Failed" and not is_ready(pod)
+    assert pod["status"]["phase"] == "Running"
     await admin.patch("pods", "held", {"metadata": {"finalizers": None}}, space)
     await admin.until_gone("pods", "held", space)
 

@@ -36,6 +36,15 @@ def load_settings(config: Path | None) -> "Settings":
     return load(config or default_config)
 
 
+def print_json(result: object) -> None:
+    import json
+
+    import msgspec
+
+    # As ASCII, so that no control character in users' text reaches the terminal.
+    typer.echo(msgspec.json.format(json.dumps(msgspec.to_builtins(result))))
+
+
 def run_async(job: Coroutine[Any, Any, T]) -> T:
     if sys.platform == "win32":
         import asyncio

@@ -1,6 +1,5 @@
 """`vacate deschedule`: one descheduling cycle."""
 
-import json
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vacate.cli import flags
-from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, printable
+from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, print_json, printable
 from vacate.errors import VacateError
 from vacate.text import aligned
 
@@ -74,7 +73,7 @@ def deschedule(
 def report(cycle: "Cycle", output: Output) -> None:
     """Print a cycle's result, then fail if a plugin could not run."""
     if output is Output.JSON:
-        typer.echo(json.dumps(as_json(cycle), indent=2))
+        print_json(as_json(cycle))
     else:
         print_choices(cycle)
     if cycle.problems:

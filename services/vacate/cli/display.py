@@ -6,6 +6,7 @@ from typing import Any
 
 import typer
 
+from vacate.domain.values import pause_key
 from vacate.store.queries import wording
 from vacate.store.queries.records import (
     BudgetRecord,
@@ -93,7 +94,7 @@ def _cluster(cluster: ClusterRecord, now: datetime) -> dict[str, str]:
 
 
 def _pause(pause: PauseRecord, now: datetime) -> dict[str, str]:
-    paused = f"{pause.scope} {pause.name}".strip()
+    paused = pause_key(pause.scope, pause.name)
     return {"paused": paused, "by": pause.by, "for": _age(pause.since, now), "reason": pause.reason}
 
 

@@ -4,7 +4,15 @@ from typing import Annotated
 
 import typer
 
-from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, printable, run_async
+from vacate.cli.common import (
+    ConfigOption,
+    Output,
+    OutputOption,
+    load_settings,
+    print_json,
+    printable,
+    run_async,
+)
 from vacate.text import counted
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "fault": "red"}
@@ -18,7 +26,6 @@ def doctor(
     config: ConfigOption = None,
 ) -> None:
     """Check the servers, the services and each cluster, and say how to fix them. Exits 1 on a fault."""
-    from msgspec import json
 
     from vacate.cli.doctoring.examination import examine
 
@@ -27,7 +34,7 @@ def doctor(
     findings = run_async(examine(settings, clusters))
     faults, warnings = (sum(found.status == status for found in findings) for status in ("fault", "warning"))
     if output is Output.JSON:
-        typer.echo(json.format(json.encode({"ok": not faults, "checks": findings})))
+        print_json({"ok": not faults, "checks": findings})
     else:
         subject = None
         for found in findings:

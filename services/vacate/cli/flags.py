@@ -135,10 +135,7 @@ def choose_clusters(settings: "Settings", names: list[str] | None, selector: str
             raise VacateError(f"--cluster-selector: {error}") from None
         if parsed.is_empty:
             raise VacateError("--cluster-selector: an empty selector would match every cluster")
-        # Under != or notin, a misspelt key matches everything.
-        for requirement in parsed.requirements:
-            if not any(requirement.key in cluster.labels for cluster in settings.clusters):
-                raise VacateError(f"--cluster-selector: no cluster has the label {requirement.key!r}")
+        settings.check_cluster_labels(parsed, "--cluster-selector")
         if matching := [cluster.name for cluster in settings.clusters if parsed.matches(cluster.labels)]:
             return matching
         raise VacateError(f"--cluster-selector: no cluster matches {parsed}")

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vacate.cli import flags
-from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, printable, run_async
+from vacate.cli.common import (
+    ConfigOption,
+    Output,
+    OutputOption,
+    load_settings,
+    print_json,
+    printable,
+    run_async,
+)
 from vacate.errors import VacateError
 
 if TYPE_CHECKING:
@@ -66,7 +74,6 @@ def _subject(pause: "Pause") -> str:
 
 
 def _switch(paused: bool, change: "Pause", output: Output, config: Path | None) -> None:
-    from msgspec import json
 
     from vacate.domain.values import pause_key
     from vacate.store import controls, drains
@@ -92,7 +99,7 @@ def _switch(paused: bool, change: "Pause", output: Output, config: Path | None) 
             f"warning: {change.name} has no open request and holds no node; is it spelt right?", err=True
         )
     if output is Output.JSON:
-        typer.echo(json.format(json.encode({"pauses": pauses})))
+        print_json({"pauses": pauses})
     elif paused:
         undo = "vacate resume" + (f" --{change.scope} {change.name}" if change.name else "")
         typer.echo(printable(f"Paused {_subject(change)}. Pods already going still go. To end it: {undo}"))

@@ -1,13 +1,12 @@
 """`vacate get`, `why` and `history`. They need only Postgres."""
 
-import json
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, run_async
+from vacate.cli.common import ConfigOption, Output, OutputOption, load_settings, print_json, run_async
 from vacate.errors import VacateError
 
 if TYPE_CHECKING:
@@ -22,7 +21,6 @@ _Requester = Annotated[str | None, typer.Option("--requester", help="Only this r
 
 def _read(config: Path | None, output: Output, query: "Callable[[Reading], Awaitable[T]]") -> T:
     """With `-o json` it prints the result and ends the command."""
-    from msgspec import to_builtins
 
     from vacate.store.database import Database
     from vacate.store.queries.reading import reading
@@ -35,8 +33,7 @@ def _read(config: Path | None, output: Output, query: "Callable[[Reading], Await
 
     result = run_async(read())
     if output is Output.JSON:
-        # As ASCII, so that no control character in users' text reaches the terminal.
-        typer.echo(json.dumps(to_builtins(result), indent=2))
+        print_json(result)
         raise typer.Exit
     return result
 

@@ -14,6 +14,7 @@ from vacate.domain import policy
 from vacate.errors import VacateError
 from vacate.messages.fields import ClusterName, Model, Token
 from vacate.messages.records import Topics
+from vacate.placement.selectors import Selector
 
 NATIVE_HEARTBEAT_DEADLINE = 20 * 60.0
 
@@ -155,6 +156,12 @@ class Settings(Model):
                 return cluster
         known = ", ".join(cluster.name for cluster in self.clusters) or "none"
         raise VacateError(f"unknown cluster {name!r}; the configuration has {known}")
+
+    def check_cluster_labels(self, selector: Selector, where: str) -> None:
+        """Under != or notin, a misspelt key would match every cluster."""
+        for requirement in selector.requirements:
+            if not any(requirement.key in cluster.labels for cluster in self.clusters):
+                raise VacateError(f"{where}: no cluster has the label {requirement.key!r}")
 
     def policy(self) -> policy.Policy:
         return policy.Policy(

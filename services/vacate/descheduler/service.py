@@ -31,11 +31,8 @@ def assign_policies(settings: Settings, files: Contents) -> dict[str, dict[str, 
         policy = parse_policy(files[entry.file], str(entry.file))
         selector = Selector.parse(entry.cluster_selector or "")
         matching = [cluster for cluster in settings.clusters if selector.matches(cluster.labels)]
-        for requirement in selector.requirements if matching else ():
-            # Under != or notin, a misspelt key matches every cluster.
-            if not any(requirement.key in cluster.labels for cluster in settings.clusters):
-                path = f"descheduler.policies[{position}].clusterSelector"
-                raise VacateError(f"{path}: no cluster has the label {requirement.key!r}")
+        if matching:
+            settings.check_cluster_labels(selector, f"descheduler.policies[{position}].clusterSelector")
         for cluster in matching:
             assigned[cluster.name][entry.name] = policy
     return assigned

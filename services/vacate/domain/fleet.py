@@ -91,10 +91,7 @@ class Fleet:
         return [node for node in self.nodes.get(request.id, {}).values() if node.attempt == request.attempt]
 
     def stands(self, request: Request) -> bool:
-        """Whether a withdrawal would change anything. A finished drain still holds its cordons."""
-        return request.wanted or (
-            request.intent == "Eviction" and any(n.held for n in self.nodes_of(request))
-        )
+        return request.wanted or request.stands(self.nodes_of(request))
 
     def changed(self, entity: Entity) -> None:
         entity.position = self.position

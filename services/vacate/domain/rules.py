@@ -11,7 +11,7 @@ MAX_RESPONDERS = 10
 # What a deadline leaves for the call itself and for the kubelet.
 DEADLINE_MARGIN_SECONDS = 2
 
-_LIFTED_BY: dict[str, Override] = {
+LIFTED_BY: dict[str, Override] = {
     "OptOut": "OptOut",
     "Unmanaged": "Unmanaged",
     "LocalStorage": "LocalStorage",
@@ -31,15 +31,18 @@ def overridden(override: Override | None, claims: Iterable[Claim]) -> bool:
     return any(override in claim.terms.override for claim in claims)
 
 
+def protections(pod: Pod, claims: Sequence[Claim]) -> list[Blocker]:
+    """Those of the pod that none of the claims lifts."""
+    return [hold for hold in _binding_holds(pod, claims) if not overridden(LIFTED_BY.get(hold.kind), claims)]
+
+
 def protection(pod: Pod, claims: Sequence[Claim]) -> Blocker | None:
-    """The first protection of the pod that none of the claims lifts."""
-    holds = _binding_holds(pod, claims)
-    return next((hold for hold in holds if not overridden(_LIFTED_BY.get(hold.kind), claims)), None)
+    return next(iter(protections(pod, claims)), None)
 
 
 def overrides_used(pod: Pod, claims: Sequence[Claim]) -> tuple[Override, ...]:
     kinds = {hold.kind for hold in _binding_holds(pod, claims)}
-    return tuple(override for kind, override in _LIFTED_BY.items() if kind in kinds)
+    return tuple(override for kind, override in LIFTED_BY.items() if kind in kinds)
 
 
 def deadline(claims: Iterable[Claim]) -> datetime | None:

@@ -20,6 +20,7 @@ _RETRY_SECONDS = 0.25
 _BOUND_PODS = {"fieldSelector": "spec.nodeName!="}
 # Answers to writes go unread, and this is the cheapest kind for the API server to give.
 _CHEAP_ANSWER = {"Accept": "application/vnd.kubernetes.protobuf"}
+_JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _LASTING_CONDITIONS = ("PodScheduled", "Initialized")
 _CONDITIONS = (*_LASTING_CONDITIONS, "PodReadyToStartContainers", "ContainersReady", "Ready")
 
@@ -56,8 +57,8 @@ class _Pod(msgspec.Struct):
 
     @property
     def must_be_seen_to_end(self) -> bool:
-        """A finalizer's owner, such as a Job, may wait for the last phase. Other pods save the write."""
-        return bool(self.metadata.finalizers) and self.status.phase not in ("Succeeded", "Failed")
+        """A Job may wait for the last phase. Other pods save the write."""
+        return _JOB_FINALIZER in self.metadata.finalizers and self.status.phase not in ("Succeeded", "Failed")
 
 
 class _PodList(msgspec.Struct):

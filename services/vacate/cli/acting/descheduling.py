@@ -7,12 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 import typer
-from msgspec import json
 from pydantic import TypeAdapter, ValidationError
 
 from vacate.cli import flags
 from vacate.cli.acting.desk import Desk, Errand
-from vacate.cli.common import Output, run_async
+from vacate.cli.common import Output, print_json, run_async
 from vacate.cli.deschedule import as_json, print_choices
 from vacate.client.requester import check_intent
 from vacate.config import Settings
@@ -126,7 +125,7 @@ class LiveCommand:
         finally:
             desk.screen.close()
             if self._outcome and self._output is Output.JSON:
-                typer.echo(json.format(json.encode(self._result(self._outcome))))
+                print_json(self._result(self._outcome))
         failed = [f"{r.name}: {r.message}" for r in desk.requests if r.state == "Failed"]
         desk.conclude([*(self._outcome.cycle.problems if self._outcome else ()), *failed])
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from msgspec import json
 
 from vacate.cli import common, flags
 from vacate.cli.acting import wording
 from vacate.cli.acting.screen import Screen
-from vacate.cli.common import Output, printable
+from vacate.cli.common import Output, print_json, printable
 from vacate.client import Client, RejectedError, Ticket, WaitTimeoutError
 from vacate.config import Settings
 from vacate.domain.model import Request, RequestKey
@@ -23,6 +22,7 @@ from vacate.messages.intents import IntentData
 from vacate.store import drains
 from vacate.store.database import Database
 from vacate.store.drains import Health, Outlook
+from vacate.text import listed
 
 # A projector that runs answers well within the first, unless it has a backlog.
 _PROMPT_SECONDS, _SLOW_SECONDS = 1.0, 10.0
@@ -109,7 +109,7 @@ class Desk:
                     await self._hear(errand, ticket, None if wait or answered else 0)
         for errand in errands:
             if not errand.error:
-                nodes = f" {wording.listed(errand.intent.nodes)} of" if errand.intent.nodes else ""
+                nodes = f" {listed(errand.intent.nodes)} of" if errand.intent.nodes else ""
                 verb = "Queued the intent for" if errand.queued else errand.action.capitalize()
                 self.screen.say(f"{verb}{nodes} {errand.intent.name} in {errand.intent.cluster}.")
 
@@ -268,7 +268,7 @@ def act(
         finally:
             desk.screen.close()
             if output is Output.JSON and desk.errands:
-                typer.echo(json.format(json.encode(desk.result())))
+                print_json(desk.result())
     except KeyboardInterrupt:
         typer.echo(f"vacate: interrupted; {printable(desk.what_stands())}", err=True)
         raise typer.Exit(130) from None

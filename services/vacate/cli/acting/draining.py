@@ -7,16 +7,12 @@ from vacate.cli.acting import asking, wording
 from vacate.cli.acting.desk import Desk, Errand, key_of
 from vacate.cli.acting.executing import Executor
 from vacate.cli.acting.screen import Line
-from vacate.domain.model import DrainedNode, Request, RequestKey
+from vacate.domain.model import Request, RequestKey
 from vacate.errors import VacateError
 from vacate.messages.intents import IntentData
 from vacate.store import drains
 from vacate.store.drains import Health, Outlook
-from vacate.text import stamp
-
-
-def _stands(request: Request, nodes: list[DrainedNode]) -> bool:
-    return request.wanted or (request.intent == "Eviction" and any(node.held for node in nodes))
+from vacate.text import listed, stamp
 
 
 async def _earlier(
@@ -24,7 +20,7 @@ async def _earlier(
 ) -> tuple[dict[RequestKey, Request], Outlook]:
     keys = [key_of(intent) for intent in intents]
     known, outlook = await desk.named(keys)
-    if any(_stands(request, outlook.nodes[request.id]) for request in known.values()):
+    if any(request.stands(outlook.nodes[request.id]) for request in known.values()):
         # If its release is still waiting in Kafka, picking it up would call a node safe that is back in use.
         while not await desk.has_read_everything():
             why = "the projector is behind or not running, so it is not known whether the drain still stands"
@@ -39,7 +35,7 @@ async def _earlier(
 def _errands(
     desk: Desk, intents: list[IntentData], known: dict[RequestKey, Request], outlook: Outlook
 ) -> list[Errand]:
-    standing = [request for request in known.values() if _stands(request, outlook.nodes[request.id])]
+    standing = [request for request in known.values() if request.stands(outlook.nodes[request.id])]
     began = min((request.created_at for request in standing), default=None)
 
     def errand(intent: IntentData) -> Errand:
@@ -50,7 +46,7 @@ def _errands(
         # A cluster that got through its part of this very run must not be drained a second time.
         of_this_run = began and request.finished_at and request.finished_at >= began
         same_target = request.target == asking.target_of(intent)
-        if not (_stands(request, nodes) or (of_this_run and same_target and request.state == "Evicted")):
+        if not (request.stands(nodes) or (of_this_run and same_target and request.state == "Evicted")):
             is_drain = request.target and request.target.nodes
             return asking.afresh(intent, request if is_drain else None)
         asking.check_same_target(desk, intent, request)
@@ -123,7 +119,7 @@ def _no_longer_held(desk: Desk, earlier: Outlook) -> list[str]:
     if not lost:
         return []
     return [
-        f"not safe to power off, since released or gone and maybe back in service: {wording.listed(lost)}. "
+        f"not safe to power off, since released or gone and maybe back in service: {listed(lost)}. "
         "Drain those by themselves, or start again after: "
         + desk.withdrawal([request.key for request in desk.requests])
     ]
@@ -138,9 +134,9 @@ def _sum_up(desk: Desk) -> None:
             verdict = "Clear of the selected pods" if target and target.pod_selector else "Safe to power off"
             expiry = request.terms.expires_at
             until = f", until the drain expires at {stamp(expiry)}" if expiry else ""
-            desk.screen.say(f"{verdict}: {wording.listed(held)}{until}. Afterwards: {release}")
+            desk.screen.say(f"{verdict}: {listed(held)}{until}. Afterwards: {release}")
         if released := [desk.subject(node.cluster, node.node) for node in nodes if not node.held]:
-            desk.screen.say(f"Drained, and since released or gone: {wording.listed(released)}.")
+            desk.screen.say(f"Drained, and since released or gone: {listed(released)}.")
 
 
 async def drain(desk: Desk, intents: list[IntentData], wait: bool, command: str | None) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 from vacate.cli.acting.asking import target_of
 from vacate.cli.acting.desk import key_of
-from vacate.cli.acting.wording import listed
 from vacate.config.settings import Cluster
 from vacate.domain import opt_outs, rules
 from vacate.domain.model import Claim, Request
@@ -24,6 +23,7 @@ from vacate.placement.snapshot import Snapshot
 from vacate.reconciler import allowances, facts
 from vacate.reconciler.drainer import is_drained
 from vacate.reconciler.seen import Seen
+from vacate.text import listed
 
 
 @dataclass
@@ -103,13 +103,11 @@ class Forecaster:
             return Forecast(cluster, pod, stays=_why_it_stays(record))
         if record.terminating:
             return Forecast(cluster, pod)
-        holds = [*self._holds(pod), *filter(None, [rules.overlong_chain(self._policy, cluster, pod)])]
+        holds = [
+            *rules.protections(pod, self._claims),
+            *filter(None, [rules.overlong_chain(self._policy, cluster, pod)]),
+        ]
         return Forecast(cluster, pod, holds=holds, waits=list(self._waits(record, pod, spends=not holds)))
-
-    def _holds(self, pod: Pod) -> Iterator[Blocker]:
-        for hold in pod.holds:
-            if rules.protection(Pod("", "", "", holds=(hold,)), self._claims):
-                yield hold
 
     def _waits(self, record: PodRecord, pod: Pod, spends: bool) -> Iterator[Blocker]:
         cluster, urgent = self._request.cluster, self._request.terms.deadline is not None

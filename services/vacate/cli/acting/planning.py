@@ -4,11 +4,10 @@ from collections import Counter
 from typing import Any
 
 import typer
-from msgspec import json
 
 from vacate.cli.acting import wording
 from vacate.cli.acting.forecast import Forecast, Forecaster, look_at
-from vacate.cli.common import Output, printable, run_async
+from vacate.cli.common import Output, print_json, printable, run_async
 from vacate.config import Settings
 from vacate.domain.values import Pause
 from vacate.errors import VacateError
@@ -98,6 +97,6 @@ def show_plan(settings: Settings, intents: list[IntentData], output: Output) -> 
             "nodes": [{"cluster": cluster, "name": node} for cluster, node in by_node],
             "pods": [_as_json(one) for pods in by_node.values() for one in pods],
         }
-        typer.echo(json.format(json.encode(result)))
+        print_json(result)
     else:
         typer.echo("\n".join(map(printable, _as_text(by_node))))

@@ -8,7 +8,7 @@ from msgspec import structs
 from vacate.cli.acting.screen import Line
 from vacate.domain import rules
 from vacate.domain.model import DrainedNode, Request
-from vacate.domain.values import Blocker, Pod
+from vacate.domain.values import Blocker
 from vacate.store.drains import Health, Outlook, Wait
 from vacate.store.queries import wording as shared_wording
 from vacate.text import counted, stamp
@@ -24,14 +24,10 @@ _STYLES = {
 }
 
 
-def listed(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if names[10:] else "")
-
-
 def lifting_flag(blocker: Blocker, in_drain: bool) -> str | None:
     if blocker.kind == "TerminationUnconfirmed":
         return "--override Unconfirmed"
-    for override in rules.overrides_used(Pod("", "", "", holds=(blocker,)), ()):
+    if override := rules.LIFTED_BY.get(blocker.kind):
         return (_KUBECTL_FLAGS.get(override) if in_drain else None) or f"--override {override}"
     return None
 

@@ -124,7 +124,7 @@ class NodeRecord(Record):
 
 
 class RejectionRecord(Record):
-    """`payload` is the start of the message; audit.rejections has all of it."""
+    """`payload` is the start of the message; audit.rejections has its first MiB."""
 
     position: int
     time: datetime

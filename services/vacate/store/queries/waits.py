@@ -94,9 +94,8 @@ def holding_all(reading: Reading, cluster: str, requesters: Collection[str]) -> 
 def protections(eviction: Eviction) -> Iterator[Wait]:
     """All that hold the pod. The log names only the first, and lifting that one would show the next."""
     claims = [claim for claim in eviction.claims if claim.wanted]
-    for hold in eviction.pod.holds if claims and not eviction.leaving else ():
-        if rules.protection(replace(eviction.pod, holds=(hold,)), claims):
-            yield worded(hold, eviction.blocked_since, eviction.cluster)
+    for hold in rules.protections(eviction.pod, claims) if claims and not eviction.leaving else ():
+        yield worded(hold, eviction.blocked_since, eviction.cluster)
 
 
 def turn_record(reading: Reading, eviction: Eviction, turn: Turn) -> TurnRecord:

@@ -6,7 +6,7 @@ from vacate.domain import events as ev
 from vacate.domain.model import EVICTOR
 from vacate.domain.values import Blocker, Override, Target
 from vacate.store.queries.records import BudgetRecord, EvictionRecord, RequestRecord, TurnRecord, Wait
-from vacate.text import counted, relative, stamp
+from vacate.text import counted, listed, relative, stamp
 
 _NODE_STATES = {
     "Waiting": "found, and waiting for its turn",
@@ -31,7 +31,7 @@ def target(asked: Target | None) -> str:
         owner, namespace = pods.owner and f"of {pods.owner}", pods.namespace and f"in {pods.namespace}"
         return _joined(" ", "pods", pods.selector, owner, runtime, namespace)
     if asked and (nodes := asked.nodes):
-        names = ", ".join(nodes.names[:3]) + (f" and {len(nodes.names) - 3} more" if nodes.names[3:] else "")
+        names = listed(nodes.names, 3)
         chosen = f"node{'' if len(nodes.names) == 1 else 's'} {names or nodes.selector or '(all)'}"
         limit = nodes.max_nodes and f"{nodes.max_nodes} at a time"
         return _joined(", ", chosen, nodes.pod_selector and f"pods {nodes.pod_selector}", limit)
