@@ -5,35 +5,35 @@ from uuid import uuid4
 
 from benchmarks.harness import Bench, Figure, cpu_seconds, in_parallel, peak_megabytes, until_quiet
 from tests.support.cluster import Cluster
-from tests.support.installation import Installation
+from tests.support.installation import Installation, pod_target
 
 IDLE_SECONDS = 30
 REPLICAS, PODS_ON_A_NODE, NAMESPACES = 10, 100, 50
 SETTLED = "SELECT count(*) FROM audit.evictions WHERE blocker = 'Budget'"
 
 
-async def _fill(cluster: Cluster, count: int) -> list[str]:
-    """Pods labelled and owned as a Helm chart's are. Returns their namespaces."""
+async def _fill(cluster: Cluster, count: int) -> list[dict]:
+    """Pods labelled and owned as a Helm chart's are. Returns a target for each."""
     namespaces = [(await cluster.namespace())["metadata"]["name"] for _ in range(NAMESPACES)]
     owners = [str(uuid4()) for _ in range(0, count, REPLICAS)]
 
-    async def create(number: int) -> None:
+    async def create(number: int) -> dict:
         workload = number // REPLICAS
         app, uid = f"service-{workload}", owners[workload]
         labels = {f"app.kubernetes.io/{key}": app for key in ("name", "instance", "component", "part-of")}
         labels |= {"app.kubernetes.io/managed-by": "Helm", "helm.sh/chart": f"{app}-1.2.3"}
         labels |= {"app.kubernetes.io/version": "1.2.3", "pod-template-hash": uid[:8]}
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-{uid[:8]}", "uid": uid}
-        await cluster.pod(
+        pod = await cluster.pod(
             *(namespaces[workload % NAMESPACES], f"{owner['name']}-{number:05}"),
             node=f"node-{number % (count // PODS_ON_A_NODE)}.eu-west-1.compute.internal",
             wait=False,
             labels=labels,
             metadata={"ownerReferences": [owner | {"controller": True}]},
         )
+        return pod_target(pod)
 
-    await in_parallel(map(create, range(count)))
-    return namespaces
+    return await in_parallel(map(create, range(count)))
 
 
 async def _until_objects(cluster: Cluster, count: int) -> None:
@@ -54,7 +54,10 @@ async def _idle_percent(vacate: Installation) -> list[float]:
 
 
 async def figures(bench: Bench) -> list[Figure]:
-    """A pod has one open eviction, so the cluster is configured under two names: each watches every pod."""
+    """A pod has one open eviction, so the cluster is configured under two names: each watches every pod.
+
+    Under one, selectors ask for the pods and Eviction objects are on. Under the other, each has a request.
+    """
     count = int(50_000 * bench.scale)
     entry = {"kubeconfig": str(bench.sandbox.kubeconfig), "context": "cluster-1"}
     clusters = [entry | {"name": mode, "mode": mode} for mode in ("crd", "none")]
@@ -64,17 +67,22 @@ async def figures(bench: Bench) -> list[Figure]:
         await asyncio.to_thread(bench.sandbox.stop, server)
     async with (
         bench.cluster() as cluster,
-        bench.vacate("projector", clusters=clusters, budgets=shut) as vacate,
+        bench.vacate("projector", clusters=clusters, budgets=shut, maxOpenRequests=10**8) as vacate,
     ):
-        namespaces = await _fill(cluster, count)
+        targets = await _fill(cluster, count)
         await vacate.spawn("run", "reconciler")
         reachable = "SELECT count(*) FROM vacate.clusters WHERE state = 'Reachable'"
         await vacate.until(reachable, count=2, timeout=300)
-        for name in ("crd", "none"):
-            for namespace in namespaces:
-                await vacate.intent(
-                    namespace, cluster=name, target={"pods": {"namespace": namespace, "all": True}}
-                )
+        for namespace in {target["pod"]["namespace"] for target in targets}:
+            await vacate.intent(
+                namespace, cluster="crd", target={"pods": {"namespace": namespace, "all": True}}
+            )
+        await vacate.produce(
+            *(
+                vacate.intent_event(t["pod"]["name"], cluster="none", target=t, reason="CHG-1042")
+                for t in targets
+            )
+        )
         await vacate.until("SELECT sum(pods) AS pods FROM audit.requests", pods=2 * count, timeout=600)
         await _until_objects(cluster, count)
         idle = await _idle_percent(vacate)

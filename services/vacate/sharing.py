@@ -7,6 +7,9 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import TypeVar
 
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
 T = TypeVar("T", bound=Hashable)
 
 
@@ -17,6 +20,11 @@ def _bounded(function: Callable[[T], T]) -> Callable[[T], T]:
 @_bounded
 def shared(value: T) -> T:
     return value
+
+
+def share(struct: Struct, *fields: str) -> None:
+    for field in fields:
+        force_setattr(struct, field, shared(getattr(struct, field)))
 
 
 def shared_labels(labels: dict[str, str]) -> dict[str, str]:

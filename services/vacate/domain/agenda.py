@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Hashable, Iterator
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from itertools import count, islice
 
 from vacate.domain.model import Entity
 from vacate.domain.policy import Budget, Policy
@@ -14,6 +14,8 @@ from vacate.domain.values import Pause
 # How old `caught_up_at` may be before nothing more is started, and so how soon a withdrawal binds.
 FRESH_FOR = timedelta(seconds=10)
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+# A flood can make any number due at once, and a commit takes memory in every process that reads it.
+_WOKEN_A_TICK = 5000
 
 
 class Timers:
@@ -47,6 +49,7 @@ class Agenda:
     def __init__(self) -> None:
         self.touched: dict[int, Entity] = {}
         self.caught_up_at = LONG_AGO
+        self.wants_a_tick = False
         self.heard_at: dict[str, datetime] = {}
         # By open eviction: when its object was last said not to show its turn.
         self.unshown_at: dict[str, datetime] = {}
@@ -79,7 +82,9 @@ class Agenda:
             self._deaf_until = now
         self.caught_up_at = max(self.caught_up_at, caught_up_at)
         self.slots.forget_idle_rates(now)
-        for key in self._timers.take_due(self.caught_up_at):
+        due = list(islice(self._timers.take_due(self.caught_up_at), _WOKEN_A_TICK))
+        self.wants_a_tick = len(due) == _WOKEN_A_TICK
+        for key in due:
             self.touch(self._sleepers.pop(key))
         for gate in self.gate_timers.take_due(now):
             if isinstance(gate, Budget):

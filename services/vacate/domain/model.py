@@ -1,5 +1,6 @@
 """The fleet's entities. Each is one row of its table, field for column, and only `evolve` changes them."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
@@ -18,7 +19,7 @@ from vacate.domain.values import (
     Terms,
     TurnState,
 )
-from vacate.sharing import shared
+from vacate.sharing import share
 
 EVICTOR = "imperative-eviction.k8s.io/evictor"
 OBJECT_ORIGIN = "EvictionRequest"
@@ -60,6 +61,11 @@ class Request(Struct, gc=False):
     finished_at: datetime | None = None
     position: int = 0
 
+    def __post_init__(self) -> None:
+        share(
+            self, "cluster", "requester", "origin", "source", "created_at", "asked_at", "terms", "bound_uid"
+        )
+
     @property
     def key(self) -> RequestKey:
         return self.cluster, self.requester, self.name
@@ -67,6 +73,10 @@ class Request(Struct, gc=False):
     @property
     def wanted(self) -> bool:
         return self.intent == "Eviction" and self.finished_at is None
+
+    def stands(self, nodes: Iterable["DrainedNode"]) -> bool:
+        """Whether a withdrawal would change anything. A finished drain still holds its cordons."""
+        return self.wanted or (self.intent == "Eviction" and any(node.held for node in nodes))
 
 
 class Claim(Struct, omit_defaults=True, rename="camel", gc=False):
@@ -87,8 +97,7 @@ class Claim(Struct, omit_defaults=True, rename="camel", gc=False):
     attached: bool = True
 
     def __post_init__(self) -> None:
-        self.request, self.requester, self.kind = map(shared, (self.request, self.requester, self.kind))
-        self.terms = shared(self.terms)
+        share(self, "request", "requester", "asked_at", "terms", "kind")
 
 
 class Turn(Struct, omit_defaults=True, rename="camel", gc=False):
@@ -104,6 +113,9 @@ class Turn(Struct, omit_defaults=True, rename="camel", gc=False):
     channel: Channel | None = None
     # The responder's entry in the Eviction object as last reported, so that it is reported once.
     mark: str = ""
+
+    def __post_init__(self) -> None:
+        share(self, "responder")
 
 
 class Replacement(Struct, omit_defaults=True, rename="camel", gc=False):
@@ -142,10 +154,8 @@ class Eviction(Struct, gc=False):
     position: int = 0
 
     def __post_init__(self) -> None:
-        self.cluster, self.reason, self.blocker = (
-            shared(self.cluster),
-            shared(self.reason),
-            shared(self.blocker),
+        share(
+            self, "cluster", "created_at", "reason", "blocker", "blocked_since", "admitted_at", "admitted_for"
         )
 
     @property

@@ -58,8 +58,6 @@ class Queues:
         """Make these the waiter's lines; it keeps its place in those that it is in already."""
         key = id(waiter)
         before = self._lines.pop(key, ())
-        if lines:
-            self._lines[key] = lines
         for line in before:
             if line not in lines:
                 queue = self._queues[line]
@@ -73,6 +71,9 @@ class Queues:
                 queue = self._queues.get(line) or self._queues.setdefault(line, Queue(line))
                 queue.waiters[key] = queue.untold[key] = waiter
                 self.retry(queue)
+        if lines:
+            # The queue's own, so that its waiters hold one copy between them.
+            self._lines[key] = tuple(self._queues[line].line for line in lines)
 
     def retry(self, queue: Queue) -> None:
         spot = _URGENT if queue.line.urgent else _UNTRIED

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
-from vacate.sharing import shared, shared_labels
+from vacate.sharing import share, shared_labels
 
 # Bounded, because these become keys in Postgres.
 Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z")]
@@ -40,14 +40,16 @@ class Blocker(Value, frozen=True):
     until: Time | None = None
 
     def __post_init__(self) -> None:
-        force_setattr(self, "kind", shared(self.kind))
-        force_setattr(self, "detail", shared(self.detail))
+        share(self, "kind", "detail")
 
 
 class PodTarget(Value, frozen=True):
     namespace: Name
     name: Name
     uid: Name | None = None
+
+    def __post_init__(self) -> None:
+        share(self, "namespace", "uid")
 
 
 class PodsTarget(Value, frozen=True):
@@ -115,8 +117,7 @@ class Pod(Value, frozen=True):
     pinned: Literal["DaemonSet", "mirror"] | None = None
 
     def __post_init__(self) -> None:
-        for field in ("namespace", "node", "zone", "workload"):
-            force_setattr(self, field, shared(getattr(self, field)))
+        share(self, "namespace", "node", "zone", "workload")
         force_setattr(self, "labels", shared_labels(self.labels))
 
 

@@ -32,8 +32,8 @@ from vacate.tasks import together, wait_for_event
 log = structlog.get_logger(service="projector")
 
 _IDLE_SECONDS = 1.5
-# A few compressed records can hold more than Postgres takes in one statement.
-_BATCH_BYTES = 32 * 1024 * 1024
+# A few compressed records can hold many thousands of pods, and a commit takes 20 times its input in memory.
+_BATCH_BYTES = 4 * 1024 * 1024
 
 
 class Term:
@@ -100,6 +100,8 @@ class Term:
         while True:
             await wait_for_event(self._inbox.arrived, _IDLE_SECONDS)
             await self._fold_batch()
+            if self.fleet.agenda.wants_a_tick:
+                self._inbox.arrived.set()
 
     async def _fold_batch(self) -> None:
         parcels = self._inbox.take()

@@ -8,10 +8,10 @@ from vacate.domain import rules
 from vacate.domain.inputs import ResponderSeen
 from vacate.domain.model import Entity, Eviction, Request
 from vacate.kube.api import ApiError
-from vacate.kube.records import LifecycleRecord
+from vacate.kube.records import EVICTION_ID, LifecycleRecord
 from vacate.reconciler import statuses
 from vacate.reconciler.layby import Layby
-from vacate.reconciler.object_names import EVICTION_ID, FLEET_ID, ObjectNames
+from vacate.reconciler.object_names import FLEET_ID, ObjectNames
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
@@ -124,7 +124,7 @@ class EvictionObjects:
             body = head | {"metadata": {"name": name, "labels": labels}}
             current = self._mirror.offer(None, await api.write("POST", resource.path(pod.namespace), body))
         stale = {key: None for key, role in current.labels.items() if role in _ROLES and key not in labels}
-        if stale or not labels.items() <= current.labels.items():
+        if stale or not labels.items() <= (current.labels | {EVICTION_ID: current.eviction_id}).items():
             patch = {"metadata": {"resourceVersion": current.version, "labels": labels | stale}}
             current = self._mirror.offer(current, await api.patch(path, patch))
         status, recheck = current.status(), None

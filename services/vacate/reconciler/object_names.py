@@ -9,7 +9,7 @@ from vacate.kube.mirror import Mirror
 from vacate.kube.records import LifecycleRecord
 from vacate.reconciler.index import Index
 
-EVICTION_ID, FLEET_ID = "vacate.dev/eviction-id", "vacate.dev/fleet-id"
+FLEET_ID = "vacate.dev/fleet-id"
 _NUMBERED = re.compile(r"pod-([0-9]{1,9})-")
 
 
@@ -32,6 +32,7 @@ class ObjectNames:
         self._objects, self._fleet_id = mirror.items, fleet_id
         self._name_of: dict[str, _Name] = {}
         self._owner_of: dict[str, str] = {}
+        # By pod: the names that are held and have no object, and the objects.
         self._reserved: Index[tuple[str, str], str] = Index()
         self._existing: Index[tuple[str, str], LifecycleRecord] = Index()
         mirror.listeners.append(self._on_object)
@@ -39,10 +40,12 @@ class ObjectNames:
     def _on_object(self, old: LifecycleRecord | None, new: LifecycleRecord | None) -> None:
         if old:
             self._existing.remove((old.namespace, old.pod), old.name)
+            if new is None and (owner := self._owner_of.get(old.key)):
+                self._reserve(owner, self._name_of[owner])
         if new is None:
             return
         self._existing.put((new.namespace, new.pod), new.name, new)
-        eviction_id = new.labels.get(EVICTION_ID) if new.labels.get(FLEET_ID) == self._fleet_id else None
+        eviction_id = new.eviction_id if new.labels.get(FLEET_ID) == self._fleet_id else None
         if eviction_id and self._owner_of.get(new.key, eviction_id) == eviction_id:
             held = self._name_of.get(eviction_id)
             if held.key == new.key if held else not new.deleting:
@@ -80,7 +83,8 @@ class ObjectNames:
     def _reserve(self, eviction_id: str, name: _Name) -> str:
         self.release(eviction_id)
         self._name_of[eviction_id], self._owner_of[name.key] = name, eviction_id
-        self._reserved.put((name.namespace, name.pod), name.name, name.name)
+        if not self._existing.has((name.namespace, name.pod), name.name):
+            self._reserved.put((name.namespace, name.pod), name.name, name.name)
         return name.name
 
     def release(self, eviction_id: str) -> None:

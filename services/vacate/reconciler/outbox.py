@@ -24,10 +24,12 @@ _GATHER_SECONDS = 0.25
 
 
 class _Said:
-    __slots__ = ("observations", "sent_at")
+    __slots__ = ("fingerprint", "observations", "sent_at")
 
     def __init__(self, observations: Sequence[AnyObservation]) -> None:
         self.observations = observations
+        # Enough to tell a repeat once they are sent. A collision would only put them off until the recheck.
+        self.fingerprint = hash(json.encode(observations))
         self.sent_at: datetime | None = None
 
 
@@ -44,10 +46,10 @@ class Outbox:
 
     def say(self, subject: Hashable, *observations: AnyObservation) -> float:
         """Send these, unless they are the last thing said on the subject and may still be on their way."""
-        earlier = self._said.get(subject)
-        if earlier is None or earlier.observations != observations or self._was_read(earlier):
+        earlier, said = self._said.get(subject), _Said(observations)
+        if earlier is None or earlier.fingerprint != said.fingerprint or self._was_read(earlier):
             self._said.pop(subject, None)
-            self._said[subject] = said = _Said(observations)
+            self._said[subject] = said
             self._pending.append(said)
             self._news.set()
         return RECHECK_SECONDS
@@ -101,7 +103,7 @@ class Outbox:
         now = wanted.clock.now()
         wanted.announced_at = wanted.announced_at or now
         for said in batch:
-            said.sent_at = now
+            said.observations, said.sent_at = (), now
 
 
 def _in_messages(batch: list[_Said]) -> Iterator[tuple[AnyObservation, ...]]:

@@ -13,6 +13,7 @@ from vacate.reconciler.index import Index
 from vacate.reconciler.outbox import RECHECK_SECONDS
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
+from vacate.text import listed
 
 NODE_WAIT = timedelta(seconds=30)
 _NODES_PER_CHUNK = 500
@@ -74,9 +75,9 @@ class Resolver:
             return
         namespace = unsure[0][1].namespace
         if len(unsure) > max(_READS_AT_ONCE, len(seen.pods_in[namespace]) // 20):
-            listed = {pod.name: pod for pod in await seen.list_pods(namespace)}
+            by_name = {pod.name: pod for pod in await seen.list_pods(namespace)}
             for request, target in unsure:
-                self._judge(request, target, listed.get(target.name))
+                self._judge(request, target, by_name.get(target.name))
             return
         for start in range(0, len(unsure), _READS_AT_ONCE):
             some = unsure[start : start + _READS_AT_ONCE]
@@ -125,10 +126,10 @@ class Resolver:
         if 0 < len(target.names) <= _READS_AT_ONCE:
             read = await asyncio.gather(*(api.get(NODES.path(name=name)) for name in target.names))
             return {node.name: node for node in map(read_node, filter(None, read))}
-        listed = [
+        nodes = [
             read_node(item) async for item in api.items(NODES.path(), {"labelSelector": target.selector})
         ]
-        return {node.name: node for node in listed}
+        return {node.name: node for node in nodes}
 
     async def _find_nodes(self, request: Request, target: NodesTarget) -> float:
         assert request.intent_time is not None
@@ -164,7 +165,7 @@ class Resolver:
 
 
 def _some(kind: str, names: list[str]) -> str:
-    return f"{kind} {', '.join(names[:5])}" + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return f"{kind} {listed(names, 5)}"
 
 
 def _in_chunks(request: Request, nodes: list[NodeRecord]) -> Iterator[NodesFound]:

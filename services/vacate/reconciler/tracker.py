@@ -132,6 +132,8 @@ class Tracker:
         facts = describe(site.seen, pod, site.now())
         if facts != eviction.pod:
             recheck = site.outbox.say(("facts", eviction_id), PodSeen(eviction_id, facts))
+        else:
+            site.wanted.adopt(eviction, facts)
         if eviction.at_evictor:
             self.evictor.lanes.join(eviction, pod)
         ends = [(hold.until - site.now()).total_seconds() for hold in facts.holds if hold.until]

@@ -9,7 +9,7 @@ from vacate.domain.agenda import LONG_AGO
 from vacate.domain.inputs import Control
 from vacate.domain.model import DrainedNode, Entity, Eviction, Request
 from vacate.domain.policy import UNCONFIGURED, Policy
-from vacate.domain.values import Pause
+from vacate.domain.values import Pause, Pod
 from vacate.reconciler.index import Index
 from vacate.store.clock import StoreClock
 
@@ -70,7 +70,7 @@ class Wanted:
         for entity in entities:
             match entity:
                 case Request():
-                    self.requests[entity.id] = entity
+                    self._put_request(entity)
                 case Eviction():
                     self._put_eviction(entity)
                 case DrainedNode() if entity.out or entity.state == "Waiting":
@@ -85,9 +85,24 @@ class Wanted:
         for listener in self.listeners:
             listener(entity)
 
+    def adopt(self, eviction: Eviction, facts: Pod) -> None:
+        """Take facts that equal the open eviction's, and share their strings with the watch."""
+        if facts.uid is not eviction.pod.uid and self.open_by_pod.get(facts.uid) is eviction:
+            del self.open_by_pod[facts.uid]
+            self.open_by_pod[facts.uid], eviction.pod = eviction, facts
+
+    def _put_request(self, request: Request) -> None:
+        # A key outlives the row that brought it, so later rows use that string too.
+        request.id = self.requests.get(request.id, request).id
+        self.requests[request.id] = request
+
     def _put_eviction(self, eviction: Eviction) -> None:
         pod = eviction.pod
+        for claim in eviction.claims:
+            if request := self.requests.get(claim.request):
+                claim.request = request.id
         if earlier := self.evictions.get(eviction.id):
+            eviction.id = earlier.id
             # A request that is made again replaces its claim with one of the new attempt.
             for claim in earlier.claims:
                 self.claimed.remove((claim.request, claim.attempt), pod.uid)

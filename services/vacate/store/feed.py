@@ -10,7 +10,7 @@ from vacate.errors import VacateError
 from vacate.store import tables
 from vacate.store.database import Session
 
-PAGE_POSITIONS = 20_000
+PAGE_POSITIONS = 5000
 
 
 class Head(Struct):

@@ -1,7 +1,7 @@
 """Kubernetes objects, trimmed to what a reconciler reads."""
 
 from vacate.kube.records.budgets import BudgetRecord, read_budget
-from vacate.kube.records.lifecycle import LifecycleRecord, read_lifecycle
+from vacate.kube.records.lifecycle import EVICTION_ID, LifecycleRecord, read_lifecycle
 from vacate.kube.records.metadata import Metadata, Trimmed
 from vacate.kube.records.others import (
     AttachmentRecord,
@@ -16,6 +16,7 @@ from vacate.kube.records.others import (
 from vacate.kube.records.pods import PodRecord, read_pod
 
 __all__ = [
+    "EVICTION_ID",
     "AttachmentRecord",
     "BudgetRecord",
     "LifecycleRecord",

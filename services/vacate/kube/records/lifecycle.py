@@ -6,7 +6,9 @@ from msgspec import Raw, json
 
 from vacate.kube.records.metadata import Metadata, Trimmed
 from vacate.placement.objects import Part
-from vacate.sharing import shared
+from vacate.sharing import shared, shared_labels
+
+EVICTION_ID = "vacate.dev/eviction-id"
 
 
 class _Manager(Part, frozen=True):
@@ -42,6 +44,8 @@ class LifecycleRecord(Trimmed):
     """An Eviction or an EvictionRequest. Its status stays JSON until it is needed."""
 
     generation: int
+    # The label that differs from object to object stands apart, so that they can share the rest.
+    eviction_id: str | None
     labels: dict[str, str]
     deleting: bool
     pod: str
@@ -66,12 +70,14 @@ def read_lifecycle(raw: Raw | bytes) -> LifecycleRecord:
     return LifecycleRecord(
         *metadata.identity(),
         generation=metadata.generation,
-        labels={shared(key): shared(value) for key, value in metadata.labels.items()},
+        eviction_id=metadata.labels.pop(EVICTION_ID, None),
+        labels=shared_labels(metadata.labels),
         deleting=metadata.deletion_timestamp is not None,
         pod=spec.target.pod.name,
         pod_uid=spec.target.pod.uid,
         requester=spec.requester,
         intent=spec.intent,
         written_by_kubernetes=any(entry.manager in _KUBERNETES for entry in metadata.managed_fields),
-        status_json=bytes(found.status),
+        # Those that were written in the same second are mostly the same. A large one is not worth keeping.
+        status_json=shared(bytes(found.status)) if len(found.status) < 1000 else bytes(found.status),
     )

@@ -90,14 +90,14 @@ def read_pod(raw: Raw | bytes) -> PodRecord:
     is_ready = ready is not None and ready.status == "True"
     return PodRecord(
         *metadata.identity(),
-        created=metadata.creation_timestamp,
+        created=shared(metadata.creation_timestamp),
         labels=shared_labels(metadata.labels),
         annotations=metadata.heeded_annotations(),
         owner=metadata.controller(),
         node=shared(spec.node_name),
         phase=shared(pod.status.phase),
-        started=pod.status.start_time,
-        ready_since=(ready.last_transition_time or metadata.creation_timestamp)
+        started=shared(pod.status.start_time),
+        ready_since=shared(ready.last_transition_time or metadata.creation_timestamp)
         if ready and is_ready
         else None,
         deleted_by=metadata.deletion_timestamp,
