@@ -9,8 +9,14 @@ from vacate.errors import UnavailableError
 
 
 class HeldSender:
+    connected = None
+
     def __init__(self):
         self.batches, self.answers, self.closed = asyncio.Queue(), asyncio.Queue(), False
+
+    async def connect(self):
+        if self.connected:
+            await self.connected.wait()
 
     async def send(self, records):
         self.batches.put_nowait(records)
@@ -67,3 +73,16 @@ async def test_when_the_time_is_up_every_caller_hears_the_cause_and_nothing_goes
         with pytest.raises(UnavailableError, match=r"away; .* may or may not have been stored"):
             await call
     assert sender.closed
+
+
+async def test_a_caller_that_is_cancelled_while_another_connects_is_left_out():
+    sender, (first, second, third) = start("a", "b", "c")
+    await sender.answer()
+    sender.connected = asyncio.Event()
+    await first
+    await asyncio.sleep(0)
+    third.cancel()
+    await asyncio.wait([third])
+    sender.connected.set()
+    assert await sender.answer() == ["b"]
+    await second

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.faults.links import KafkaLink
 from tests.support.cluster import unique
 from tests.support.installation import REQUESTER, pod_target
 from vacate.client import Client, InvalidIntentError, RejectedError, WaitTimeoutError
 from vacate.errors import UnavailableError, VacateError
+from vacate.kafka.sender import Sender
+from vacate.messages.records import Outgoing
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "requester.py"
 
@@ -156,3 +159,35 @@ async def test_a_selector_evicts_the_pods_that_match_and_no_other(vacate, cluste
         ticket = await client.evict_pods(ns, selector="app=cart", override=["Unmanaged"])
         assert (await ticket.outcome(30)).state == "Evicted"
     assert [pod["metadata"]["name"] for pod in await cluster.list("pods", ns)] == ["till"]
+
+
+async def test_an_intent_that_was_given_up_is_not_sent_once_kafka_is_back(install):
+    vacate = await install(start=False)
+    async with KafkaLink(int(vacate.settings.kafka.bootstrap_servers[0].rpartition(":")[2])) as link:
+        vacate.configure(kafka={"bootstrapServers": link.address})
+        async with Client(vacate.config, requester=REQUESTER, send_timeout=1) as client:
+            await client.withdraw("first")
+            with link.cut(), pytest.raises(UnavailableError):
+                await client.evict_pod("shop", "cart", name="given-up")
+            await client.withdraw("given-up")
+        # A producer that lived on would be retrying in a task.
+        assert not [task for task in asyncio.all_tasks() if "_sender_routine" in repr(task)]
+    sent = [event["data"]["intent"] for _, event in await vacate.records(vacate.topics.intents)]
+    assert sent == ["Withdrawn", "Withdrawn"]
+
+
+async def test_closing_a_sender_ends_the_sends_that_wait_on_it(install):
+    vacate = await install(start=False)
+    async with KafkaLink(int(vacate.settings.kafka.bootstrap_servers[0].rpartition(":")[2])) as link:
+        vacate.configure(kafka={"bootstrapServers": link.address})
+        records = [Outgoing(vacate.topics.intents, None, b"{}")]
+        async with Sender(vacate.settings.kafka) as sender:
+            await sender.send(records)
+            with link.cut():
+                waiting = asyncio.create_task(sender.send(records))
+                await asyncio.sleep(0)
+                await sender.close()
+                with pytest.raises(UnavailableError):
+                    await asyncio.wait_for(waiting, 10)
+            await sender.send(records)
+    assert len(await vacate.records(vacate.topics.intents)) == 2

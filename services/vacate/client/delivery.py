@@ -43,13 +43,15 @@ class Delivery:
 
     async def _try_the_oldest(self) -> None:
         """Trying again is safe, since a repeat has no effect."""
-        callers, batch = [], list[Outgoing]()
-        for caller, records in self._unsent.items():
-            if len(batch) + len(records) > RECORDS_AT_ONCE:
-                break
-            callers.append(caller)
-            batch += records
         try:
+            # First, so that a caller who gives up meanwhile is left out.
+            await self._sender.connect()
+            callers, batch = [], list[Outgoing]()
+            for caller, records in self._unsent.items():
+                if len(batch) + len(records) > RECORDS_AT_ONCE:
+                    break
+                callers.append(caller)
+                batch += records
             await self._sender.send(batch)
         except UnavailableError as error:
             self._cause = str(error)

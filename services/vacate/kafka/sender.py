@@ -11,7 +11,15 @@ from vacate.config.settings import Kafka
 from vacate.kafka.connection import MissingTopicError, client_options, stop, translated
 from vacate.messages.records import Outgoing
 
+_SEND_SECONDS = 20
 _partition_of = DefaultPartitioner()
+
+
+async def _abandon(producer: AIOKafkaProducer) -> None:
+    """aiokafka's own stop flushes first, and while the broker is away it goes on trying for ever."""
+    producer._closed = True
+    await stop(producer._sender.close)
+    await stop(producer.client.close)
 
 
 class Sender:
@@ -19,10 +27,13 @@ class Sender:
         self._settings = settings
         self._producer: AIOKafkaProducer | None = None
         self._starting = asyncio.Lock()
+        self._limits: set[asyncio.Timeout] = set()
+        self._closing: asyncio.Task[None] | None = None
 
     async def connect(self) -> AIOKafkaProducer:
         async with self._starting:
             if self._producer is None:
+                await self._until_closed()
                 producer = AIOKafkaProducer(
                     **client_options(self._settings),
                     enable_idempotence=True,
@@ -43,8 +54,12 @@ class Sender:
         """After an error some of the records may have been stored."""
         producer = await self.connect()
         try:
-            async with translated(self._settings, 20):
-                await asyncio.gather(*await self._queue(producer, records))
+            async with translated(self._settings, None), asyncio.timeout(_SEND_SECONDS) as limit:
+                self._limits.add(limit)
+                try:
+                    await asyncio.gather(*await self._queue(producer, records))
+                finally:
+                    self._limits.discard(limit)
         except Exception:
             # An idempotent producer can stay broken after a failed batch.
             if self._producer is producer:
@@ -78,9 +93,19 @@ class Sender:
         return deliveries
 
     async def close(self) -> None:
+        """Drops what Kafka has not taken. Sent later, it could follow its own withdrawal."""
         producer, self._producer = self._producer, None
         if producer:
-            await stop(producer.stop)
+            # The other sends on it will get no answer now.
+            for limit in self._limits:
+                if not limit.expired():
+                    limit.reschedule(0)
+            self._closing = asyncio.create_task(_abandon(producer), name="closing a producer")
+        await self._until_closed()
+
+    async def _until_closed(self) -> None:
+        if self._closing:
+            await asyncio.shield(self._closing)
 
     async def __aenter__(self) -> Self:
         return self
