@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from vacate.cli.acting.asking import eviction
 from vacate.cli.acting.manifests import read_intents
 from vacate.cli.acting.screen import Line, Screen
-from vacate.cli.common import Output
+from vacate.cli.common import Output, print_json
 from vacate.cli.main import app
 from vacate.cli.requests import owner_of
 from vacate.errors import VacateError
@@ -144,3 +144,10 @@ def test_progress_on_a_terminal_is_cut_to_its_height_and_left_in_full(capsys, mo
 @pytest.mark.parametrize("kind", ["Deployment", "deploy", "deployments", "deployment.apps"])
 def test_an_owner_may_be_spelt_as_kubectl_spells_it(kind):
     assert (owner_of(f"{kind}/cart"), owner_of("Rollout/cart")) == ("Deployment/cart", "Rollout/cart")
+
+
+def test_json_carries_control_characters_without_sending_them_to_the_terminal(capsys):
+    result = {"reason": "\x1b[2J \x9b2J \u202e"}
+    print_json(result)
+    printed = capsys.readouterr().out
+    assert printed.replace("\n", "").isprintable() and json.loads(printed) == result

@@ -302,3 +302,16 @@ def test_skipping_the_wait_on_an_unreachable_node_is_recorded_and_is_not_success
     assert world.wait(60) == []
     (ending,) = only(ev.EvictionFinished, world.ask(override=("Unconfirmed",)))
     assert (ending.overrides, world.request().state) == (("Unconfirmed",), "Failed")
+
+
+def test_a_flood_that_comes_due_at_once_is_taken_over_several_ticks_in_order(monkeypatch):
+    monkeypatch.setattr("vacate.domain.agenda._WOKEN_A_TICK", 2)
+    world = World(Budget("three", max_in_flight=3))
+    world.wait(1, caught_up=False)
+    world.ask(*pods("p", 5), caught_up=False)
+    seen_so_far = []
+    for _ in range(3):
+        world.tick()
+        seen_so_far.append((world.in_flight(), world.fleet.agenda.wants_a_tick))
+    assert seen_so_far == [(["p0", "p1"], True), (["p0", "p1", "p2"], True), (["p0", "p1", "p2"], False)]
+    assert [world.eviction(name).blocker.kind for name in ("p3", "p4")] == ["Budget", "Budget"]

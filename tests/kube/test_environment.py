@@ -16,15 +16,19 @@ def answering(name):
     return RawTestServer(handle)
 
 
-async def ask(server, directory, user):
+def cluster_at(address, directory, user):
     document = {
-        "clusters": [{"name": "c", "cluster": {"server": str(server.make_url(""))}}],
+        "clusters": [{"name": "c", "cluster": {"server": address}}],
         "users": [{"name": "c", "user": user}],
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
         "current-context": "c",
     }
     (kubeconfig := directory / "kubeconfig").write_text(yaml.safe_dump(document))
-    async with ClusterApi(Cluster(name="c", kubeconfig=str(kubeconfig))) as api:
+    return ClusterApi(Cluster(name="c", kubeconfig=str(kubeconfig)))
+
+
+async def ask(server, directory, user):
+    async with cluster_at(str(server.make_url("")), directory, user) as api:
         return (await api.get("/version")).decode()
 
 
@@ -43,3 +47,10 @@ async def test_the_proxy_variables_are_honoured(tmp_path, monkeypatch, exempt, a
         monkeypatch.setenv("http_proxy", str(proxy.make_url("")))
         monkeypatch.setenv("no_proxy", exempt)
         assert await ask(server, tmp_path, {"token": "t"}) == f"{answerer} Bearer t"
+
+
+async def test_an_ipv6_address_is_exempt_without_its_brackets(tmp_path, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", "::1")
+    async with cluster_at("https://[::1]:6443", tmp_path, {}) as api:
+        assert (await api.ready()).options["proxy"] is None

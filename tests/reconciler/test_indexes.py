@@ -10,6 +10,7 @@ from msgspec import json
 from vacate.config.settings import Cluster
 from vacate.kube.api import ClusterApi
 from vacate.reconciler.allowances import of_workload
+from vacate.reconciler.index import Index
 from vacate.reconciler.seen import Seen
 from vacate.reconciler.workqueue import WorkQueue
 
@@ -130,3 +131,18 @@ async def test_the_nudges_of_a_rest_make_one_look_when_it_is_over():
     assert await looks.get() - first >= 0.04
     assert looks.empty()
     running.cancel()
+
+
+def test_an_index_holds_what_was_put_and_not_removed():
+    random, index, expected = Random(0), Index(), {}
+    for value in range(1000):
+        group, name = random.choice("abc"), random.choice("xyz")
+        if random.random() < 0.5:
+            index.put(group, name, value)
+            expected[group, name] = value
+        else:
+            index.remove(group, name)
+            expected.pop((group, name), None)
+        assert index.has(group, name) == ((group, name) in expected)
+        assert list(index[group]) == [value for key, value in expected.items() if key[0] == group]
+        assert set(index.groups()) == {key[0] for key in expected}

@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.simulation.apiserver import failure
+from tests.simulation.cluster import WORKLOADS, is_ready
 from tests.simulation.judge import WANTED
 from tests.simulation.loop import PROCESS, BrokenPromise
 from tests.simulation.world import World
@@ -156,3 +157,38 @@ def test_a_late_second_eviction_of_a_pod_that_we_removed_says_so_too():
         await asyncio.sleep(2)
 
     assert outcomes(play(script)) == [("Evicted", "vacate")] * 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_workload_keeps_its_floor_over_the_slow_calls_of_a_killed_reconciler(monkeypatch, seed):
+    monkeypatch.setitem(WORKLOADS, "api", ("ReplicaSet", 12, {}))
+    world, ready = World(seed, clusters=[{"name": "c0", "mode": "none"}], budgets=[]), []
+    cluster, judge = world.clusters[0], world.judge.pod_evicted
+
+    def pod_evicted(life, at):
+        ready.append(sum(map(is_ready, cluster._staying("api"))))
+        judge(life, at)
+
+    async def script(world):
+        await asyncio.sleep(5)
+        for pod in cluster.pods.values():
+            cluster.opt_out(pod, False)
+        start, callers = cluster._start, []
+        cluster._start = lambda pod: world.loop.outside(20, start, pod)
+
+        def slow_for_the_first_caller(*_):
+            if not callers or PROCESS.get() is callers[0]:
+                cluster.api.fate = 12, False
+                callers.append(PROCESS.get())
+
+        cluster.on_sent = slow_for_the_first_caller
+        for name in [name for name in cluster.pods if name.startswith("api")]:
+            ask_for_pod(world, name)
+        while len(callers) < 3:
+            await asyncio.sleep(0.1)
+        callers[0].kill()
+        await asyncio.sleep(120)
+
+    world.judge.pod_evicted = pod_evicted
+    world.run(script)
+    assert (len(ready), min(ready)) == (12, 9)

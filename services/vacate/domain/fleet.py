@@ -91,6 +91,7 @@ class Fleet:
         return [node for node in self.nodes.get(request.id, {}).values() if node.attempt == request.attempt]
 
     def stands(self, request: Request) -> bool:
+        # Most are wanted, and their nodes need not be listed.
         return request.wanted or request.stands(self.nodes_of(request))
 
     def changed(self, entity: Entity) -> None:

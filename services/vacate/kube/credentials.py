@@ -30,7 +30,8 @@ class Transport:
         self.session: aiohttp.ClientSession = rest.pool_manager
         self.host: str = str(configuration.host).rstrip("/")
         address = urlsplit(self.host)
-        proxy = rest.proxy or (None if proxy_bypass(address.netloc) else getproxies().get(address.scheme))
+        is_exempt = proxy_bypass(address.netloc) or proxy_bypass(address.hostname or "")
+        proxy = rest.proxy or (None if is_exempt else getproxies().get(address.scheme))
         self.options: dict[str, Any] = {"proxy": proxy, "server_hostname": rest.server_hostname}
         self.headers: dict[str, str] = {}
         self.responses: WeakSet[aiohttp.ClientResponse] = WeakSet()

@@ -36,17 +36,21 @@ class Evictor:
         self._site, self._attempts, self._tracker = site, attempts, tracker
         self.queue: WorkQueue[LaneKey] = WorkQueue("evicting", self._step, CALLS_AT_ONCE)
         self.lanes = Lanes(site, attempts, self.queue)
-        # By eviction: how many calls under the same budget could go, and wait for this one's answer.
-        self.calls_in_flight: dict[str, int] = {}
+        # For each call on its way: how many more under its budget could go, and wait for its answer.
+        self._behind_call: dict[str, int] = {}
         self.stopping = False
         self._awaiting_trust: dict[LaneKey, None] = {}
         self._slow_until = 0.0
         site.wanted.on_read.append(self._on_read)
         site.seen.request_objects.listeners.append(self._on_request_object)
 
+    @property
+    def is_calling(self) -> bool:
+        return bool(self._behind_call)
+
     def backlog(self) -> int:
         """About how many calls are on their way, or could be."""
-        return len(self.queue) + sum(self.calls_in_flight.values())
+        return len(self.queue) + sum(self._behind_call.values())
 
     def _on_read(self) -> None:
         if self._awaiting_trust and self._site.may_act:
@@ -182,7 +186,7 @@ class Evictor:
         attempt.in_flight, attempt.vouched_for = True, False
         self.lanes.going.note(eviction)
         lane.calls_in_flight += 1
-        self.calls_in_flight[eviction.id] = (
+        self._behind_call[eviction.id] = (
             max(0, min(allowance.shares, len(lane.members)) - 1) if lane.budgets else 0
         )
         try:
@@ -190,7 +194,7 @@ class Evictor:
         finally:
             attempt.in_flight = False
             lane.calls_in_flight -= 1
-            del self.calls_in_flight[eviction.id]
+            del self._behind_call[eviction.id]
             self._tracker.add(eviction.id)
         self._pace(answer)
         earlier, attempt.denial = attempt.denial, None

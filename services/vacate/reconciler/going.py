@@ -32,6 +32,12 @@ class Going:
                     self._suspects.remove(controller, pod.uid)
         return going
 
+    def seconds_in_doubt(self, going: list[PodRecord]) -> float | None:
+        """Until the first of these may turn out to stay, which no watch will tell."""
+        now = asyncio.get_running_loop().time()
+        ends = (self._attempts[self._site.wanted.open_by_pod[pod.uid].id].doubt_until for pod in going)
+        return min((end - now for end in ends if end is not None and end > now), default=None)
+
     def _suspect(self, pod: PodRecord) -> None:
         if pod.owner and not pod.terminating:
             self._suspects.put(pod.owner.uid, pod.uid, pod)
@@ -51,5 +57,6 @@ class Going:
         if eviction is None:
             return False
         attempt = self._attempts[eviction.id]
-        unanswered = attempt.denial is not None and attempt.in_doubt(asyncio.get_running_loop().time())
+        # The doubt may be over a call of the reconciler before us.
+        unanswered = attempt.in_doubt(asyncio.get_running_loop().time())
         return bool(eviction.called_at or attempt.called or attempt.in_flight or attempt.moving or unanswered)

@@ -152,6 +152,8 @@ class Lanes:
         if pod is None or workload is None:
             return UNLIMITED
         going, percent = self.going.of(workload), wanted.policy.max_unavailable_percent
+        if (seconds := self.going.seconds_in_doubt(going)) is not None:
+            self._queue.add_later(lane.key, seconds)
         return allowances.of_workload(seen, pod.namespace, workload, going, percent, self._site.now())
 
 
