@@ -8,22 +8,20 @@ from benchmarks.harness import Bench, Figure
 from tests.support.cluster import ApiError, Cluster
 from tests.support.installation import Installation
 
-APPS = [f"app-{number}" for number in range(5)]
+
+async def _bare(cluster: Cluster, pods: int) -> Scene:
+    return await (await Scene.create(cluster, 1)).fill(pods)
 
 
-async def _bare(cluster: Cluster) -> Scene:
-    return await (await Scene.create(cluster, 1)).fill(100)
-
-
-async def _guarded(cluster: Cluster) -> Scene:
-    """Five Deployments of 8 under maxUnavailable 1, with pods that start in 1 s and a node to move to."""
-    scene = await Scene.create(cluster, 1)
+async def _guarded(cluster: Cluster, deployments: int, replicas: int, unavailable: int | str) -> Scene:
+    """Deployments under a budget each, with pods that start in 1 s and a node to move to."""
+    scene, apps = await Scene.create(cluster, 1), [f"app-{number}" for number in range(deployments)]
     pool = {"pool": scene.namespace}
     await asyncio.gather(
-        *(cluster.deployment(scene.namespace, app, 8, node_selector=pool, startup=1) for app in APPS)
+        *(cluster.deployment(scene.namespace, app, replicas, node_selector=pool, startup=1) for app in apps)
     )
-    for app in APPS:
-        await cluster.pdb(scene.namespace, app, maxUnavailable=1)
+    for app in apps:
+        await cluster.pdb(scene.namespace, app, maxUnavailable=unavailable)
     scene.pods = await cluster.list("pods", scene.namespace)
     await cluster.node(labels=pool)
     return scene
@@ -45,7 +43,7 @@ async def _call_as_budgets_open(scene: Scene) -> None:
             if not pods:
                 return
 
-    await asyncio.gather(*map(empty, APPS))
+    await asyncio.gather(*map(empty, {pod["metadata"]["labels"]["app"] for pod in scene.pods}))
 
 
 async def _drain(vacate: Installation, scene: Scene) -> float:
@@ -60,41 +58,29 @@ async def _with_kubectl(bench: Bench, scene: Scene) -> float:
 
 
 async def figures(bench: Bench) -> list[Figure]:
+    count, narrow, wide = int(100 * bench.scale), (5, 8, 1), (1, 80, "25%")
     async with bench.cluster() as cluster:
-        kubectl_bare = await _with_kubectl(bench, await _bare(cluster))
-        kubectl_guarded = await _with_kubectl(bench, await _guarded(cluster))
-        scene = await _guarded(cluster)
+        kubectl_bare = await _with_kubectl(bench, await _bare(cluster, count))
+        kubectl_narrow = await _with_kubectl(bench, await _guarded(cluster, *narrow))
+        kubectl_wide = await _with_kubectl(bench, await _guarded(cluster, *wide))
+        scene = await _guarded(cluster, *narrow)
         ideal = await scene.seconds_to_empty(lambda: _call_as_budgets_open(scene))
         async with bench.vacate("projector", "reconciler") as vacate:
-            bare = await _drain(vacate, await _bare(cluster))
-            guarded = await _drain(vacate, await _guarded(cluster))
-    deployments = "five Deployments of 8 under budgets"
+            bare = await _drain(vacate, await _bare(cluster, count))
+            guarded = await _drain(vacate, await _guarded(cluster, *narrow))
+            large = await _drain(vacate, await _guarded(cluster, *wide))
+
+    def beside_kubectl(work: str, ours: float, theirs: float, times: int) -> Figure:
+        return Figure(
+            work, ours, "s", theirs, "kubectl drain", f"{times} times as fast", times * ours <= theirs
+        )
+
+    five = "five Deployments of 8 under maxUnavailable 1"
     return [
+        beside_kubectl(f"a node of {count:,} bare pods", bare, kubectl_bare, 15),
+        beside_kubectl(five, guarded, kubectl_narrow, 4),
         Figure(
-            "a node of 100 bare pods",
-            bare,
-            "s",
-            kubectl_bare,
-            "kubectl drain",
-            "15 times as fast",
-            15 * bare <= kubectl_bare,
+            five, guarded, "s", ideal, "calling as each budget opens", "within 15%", guarded <= 1.15 * ideal
         ),
-        Figure(
-            deployments,
-            guarded,
-            "s",
-            kubectl_guarded,
-            "kubectl drain",
-            "4 times as fast",
-            4 * guarded <= kubectl_guarded,
-        ),
-        Figure(
-            deployments,
-            guarded,
-            "s",
-            ideal,
-            "calling as each budget opens",
-            "within 15%",
-            guarded <= 1.15 * ideal,
-        ),
+        beside_kubectl("one Deployment of 80 under maxUnavailable 25%", large, kubectl_wide, 2),
     ]

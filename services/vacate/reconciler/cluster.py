@@ -78,7 +78,7 @@ class ClusterReconciler:
         evictor.stopping = True
         with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
-                while evictor.is_calling or len(self._tracker.queue) or self.site.outbox.has_pending:
+                while evictor.calls_in_flight or len(self._tracker.queue) or self.site.outbox.has_pending:
                     await asyncio.sleep(0.02)
 
     async def _pause(self, pause: Pause) -> None:

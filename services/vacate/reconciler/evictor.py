@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from vacate.domain import rules
@@ -36,21 +37,16 @@ class Evictor:
         self._site, self._attempts, self._tracker = site, attempts, tracker
         self.queue: WorkQueue[LaneKey] = WorkQueue("evicting", self._step, CALLS_AT_ONCE)
         self.lanes = Lanes(site, attempts, self.queue)
-        # For each call on its way: how many more under its budget could go, and wait for its answer.
-        self._behind_call: dict[str, int] = {}
+        self.calls_in_flight = 0
         self.stopping = False
         self._awaiting_trust: dict[LaneKey, None] = {}
         self._slow_until = 0.0
         site.wanted.on_read.append(self._on_read)
         site.seen.request_objects.listeners.append(self._on_request_object)
 
-    @property
-    def is_calling(self) -> bool:
-        return bool(self._behind_call)
-
     def backlog(self) -> int:
         """About how many calls are on their way, or could be."""
-        return len(self.queue) + sum(self._behind_call.values())
+        return len(self.queue) + sum(islice(self.lanes.lined_up.values(), CALLS_AT_ONCE))
 
     def _on_read(self) -> None:
         if self._awaiting_trust and self._site.may_act:
@@ -67,6 +63,7 @@ class Evictor:
         # From here to the call nothing waits, so every check still holds when it goes out.
         transport = await site.seen.api.ready() if site.seen.synced else None
         lane, now = self.lanes.get(key), asyncio.get_running_loop().time()
+        self.lanes.lined_up.pop(key, None)
         if lane is None or self.stopping:
             return None
         if site.outage:
@@ -83,10 +80,14 @@ class Evictor:
         if lane.calls_in_flight and (not allowance.shares or lane.calls_in_flight >= _CALLS_FOR_A_WORKLOAD):
             # The next answer brings another look.
             return None
+        if lane.budgets and allowance.shares and (wait := lane.lull.seconds_to_wait(now)):
+            self.lanes.line_up(lane, allowance)
+            return wait
         allowance = lane.steady(allowance, now)
         if choice := self._choose(lane, allowance, now):
-            # Calls under one budget would conflict, and the server sleeps half a second after each conflict.
-            if allowance.shares > 1 and not lane.budgets:
+            if lane.budgets:
+                self.lanes.line_up(lane, allowance)
+            elif allowance.shares > 1:
                 self.queue.make_way(key)
             await self._call(transport, lane, allowance, choice)
             self.queue.add(key)
@@ -186,15 +187,15 @@ class Evictor:
         attempt.in_flight, attempt.vouched_for = True, False
         self.lanes.going.note(eviction)
         lane.calls_in_flight += 1
-        self._behind_call[eviction.id] = (
-            max(0, min(allowance.shares, len(lane.members)) - 1) if lane.budgets else 0
-        )
+        self.calls_in_flight += 1
+        started = loop.time()
         try:
             answer = await evict(site.seen.api, transport, call)
         finally:
             attempt.in_flight = False
             lane.calls_in_flight -= 1
-            del self._behind_call[eviction.id]
+            self.calls_in_flight -= 1
+            lane.lull.answered(started, loop.time())
             self._tracker.add(eviction.id)
         self._pace(answer)
         earlier, attempt.denial = attempt.denial, None

@@ -1,5 +1,6 @@
 """Groups the evictions at the evictor by what they compete for, and wakes a group when that changes."""
 
+import asyncio
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from vacate.reconciler.allowances import UNLIMITED, Allowance
 from vacate.reconciler.attempts import Attempt
 from vacate.reconciler.going import Going
 from vacate.reconciler.index import Index
+from vacate.reconciler.lull import Lull
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
@@ -33,6 +35,7 @@ class Lane:
     budget_version: str = ""
     spent: int = 0
     calls_in_flight: int = 0
+    lull: Lull = field(default_factory=Lull)
     probe_at: float | None = None
     probe_seconds: float = _FIRST_PROBE_SECONDS
 
@@ -75,6 +78,8 @@ class Lanes:
         self._lanes: dict[LaneKey, Lane] = {}
         self._lane_of: dict[str, Lane] = {}
         self._under_budget: Index[str, LaneKey] = Index()
+        # By lane under a budget: how many calls could go, and wait for their turn.
+        self.lined_up: dict[LaneKey, int] = {}
         self.going = Going(site, attempts)
         site.seen.budgets.listeners.append(self._on_budget)
         site.seen.pods.listeners.append(self._on_pod)
@@ -116,12 +121,17 @@ class Lanes:
                 self._queue.add(lane.key)
                 return
             del self._lanes[lane.key]
+            self.lined_up.pop(lane.key, None)
             self._queue.cancel_later(lane.key)
             for budget in lane.budgets:
                 self._under_budget.remove(budget, str(lane.key))
 
+    def line_up(self, lane: Lane, allowance: Allowance) -> None:
+        self.lined_up[lane.key] = max(0, min(allowance.shares, len(lane.members)) - 1)
+
     def _on_budget(self, old: BudgetRecord | None, new: BudgetRecord | None) -> None:
         for key in self._under_budget[new.key] if new else ():
+            self._lanes[key].lull.changed_at = asyncio.get_running_loop().time()
             self._queue.add(key)
 
     def _wake_workload(self, uid: str) -> None:
