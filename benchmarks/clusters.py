@@ -1,4 +1,4 @@
-"""A hundred clusters in one process, and what one that is stalled costs the others."""
+"""A hundred clusters in one process, and what those that are stalled cost another."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from benchmarks.emptying import Scene
 from benchmarks.harness import Bench, Figure, peak_megabytes
 from tests.support.installation import Installation, pod_target
 
-PODS, ROUNDS = 300, 3
+PODS, ROUNDS = 500, 5
 
 
 async def _seconds(vacate: Installation, scene: Scene, cluster: str) -> float:
@@ -20,15 +20,14 @@ async def _seconds(vacate: Installation, scene: Scene, cluster: str) -> float:
 
 
 async def figures(bench: Bench) -> list[Figure]:
-    entry = {"kubeconfig": str(bench.sandbox.kubeconfig), "mode": "none"}
-    many = [entry | {"name": f"c{number}", "context": "cluster-1", "mode": "crd"} for number in range(100)]
-    async with bench.vacate("projector", "reconciler", clusters=many) as vacate:
-        await vacate.settle()
-        megabytes = peak_megabytes(vacate.processes[1].pid)
-
-    two = [entry | {"name": name, "context": name} for name in ("cluster-1", "cluster-2")]
+    """All but the first share the second API server, so stalling that stalls 99 of them."""
+    entry = {"kubeconfig": str(bench.sandbox.kubeconfig)}
+    clusters = [entry | {"name": f"cluster-{n}", "context": f"cluster-{min(n, 2)}"} for n in range(1, 101)]
     healthy, stalled, server = [], [], bench.sandbox.pid("cluster-2/apiserver")
-    async with bench.cluster() as cluster, bench.vacate("projector", "reconciler", clusters=two) as vacate:
+    async with (
+        bench.cluster() as cluster,
+        bench.vacate("projector", "reconciler", clusters=clusters) as vacate,
+    ):
         for number in range(ROUNDS):
             healthy.append(
                 await _seconds(vacate, await (await Scene.create(cluster, 1)).fill(PODS), "cluster-1")
@@ -47,17 +46,19 @@ async def figures(bench: Bench) -> list[Figure]:
             finally:
                 os.kill(server, signal.SIGCONT)
             await vacate.until("SELECT count(*) FROM audit.requests WHERE finished_at IS NULL", count=0)
+            await vacate.until_up()
+        megabytes = peak_megabytes(vacate.processes[1].pid)
     slow, usual = statistics.median(stalled), statistics.median(healthy)
     return [
         Figure(
-            "100 clusters on one API server, in one reconciler",
+            "100 clusters in one reconciler",
             megabytes,
             "MB",
             aim="1 GB",
             met=megabytes < 1000,
         ),
         Figure(
-            f"{PODS} pods while another cluster is stalled",
+            f"{PODS} pods while the other clusters are stalled",
             slow,
             "s",
             usual,

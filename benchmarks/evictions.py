@@ -1,6 +1,7 @@
 """Bare pods on ten nodes, one intent each, from the first intent to the last pod gone."""
 
 import json
+import statistics
 import time
 
 from benchmarks.emptying import Scene, evict_directly, kubectl_drain
@@ -38,17 +39,22 @@ async def _with_vacate(bench: Bench, cluster: Cluster, count: int, mode: str) ->
         return count / seconds, lag
 
 
+async def _round(bench: Bench, cluster: Cluster, count: int) -> tuple[float, ...]:
+    scene = await (await Scene.create(cluster, 10)).fill(count)
+    seconds = await scene.seconds_to_empty(
+        lambda: in_parallel(evict_directly(cluster, pod) for pod in scene.pods)
+    )
+    plain, _ = await _with_vacate(bench, cluster, count, "none")
+    return count / seconds, plain, *await _with_vacate(bench, cluster, count, "crd")
+
+
 async def figures(bench: Bench) -> list[Figure]:
     count = int(1000 * bench.scale)
     async with bench.cluster() as cluster:
         scene = await (await Scene.create(cluster, 10)).fill(count)
         kubectl = count / await scene.seconds_to_empty(lambda: kubectl_drain(bench, scene.nodes))
-        scene = await (await Scene.create(cluster, 10)).fill(count)
-        direct = count / await scene.seconds_to_empty(
-            lambda: in_parallel(evict_directly(cluster, pod) for pod in scene.pods)
-        )
-        plain, _ = await _with_vacate(bench, cluster, count, "none")
-        mirrored, lag = await _with_vacate(bench, cluster, count, "crd")
+        rounds = [await _round(bench, cluster, count) for _ in range(3 if bench.scale <= 1 else 1)]
+    direct, plain, mirrored, lag = map(statistics.median, zip(*rounds, strict=True))
     return [
         Figure(
             f"{count:,} pods, mode crd",

@@ -7,7 +7,7 @@ from benchmarks.harness import Bench, Figure, cpu_seconds, in_parallel, until_qu
 from tests.support.cluster import Cluster
 from tests.support.installation import Installation, pod_target
 
-PODS = 200
+PODS = 100
 Start = Callable[[], Awaitable[object]]
 
 
