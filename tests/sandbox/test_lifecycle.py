@@ -94,17 +94,26 @@ async def test_a_sandbox_survives_restarts_of_its_servers_and_ends_with_its_owne
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
 async def test_an_interrupted_up_leaves_no_process(fetched, tmp_path, number):
     layout = Layout(tmp_path)
-    # A shell starts background jobs with SIGINT ignored, and that would pass on to this child.
-    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler); {CLI}"
-    with child(sys.executable, "-c", script, "up", "--dir", tmp_path) as command:
+    with child(sys.executable, "-c", CLI, "up", "--dir", tmp_path) as command:
         await eventually(lambda: len(running(layout)) >= 3)
         outside = layout.outside_folders()
         command.send_signal(number)
         assert command.wait(60) != 0
     if number == signal.SIGKILL:
-        await eventually(lambda: not processes_working_in(tmp_path, *outside))
+        await eventually(lambda: not processes_working_in(tmp_path, *outside) and not layout.data.exists())
     assert processes_working_in(tmp_path, *outside) == []
     assert not layout.data.exists()
+
+
+async def test_a_killed_up_leaves_no_process_that_it_had_yet_to_record(fetched, tmp_path):
+    layout = Layout(tmp_path)
+    with child(sys.executable, "-c", CLI, "up", "--dir", tmp_path) as command:
+        await eventually(lambda: layout.pid_file("cluster-1/etcd").exists())
+        outside = layout.outside_folders()
+        layout.pid_file("cluster-1/etcd").unlink()
+        command.kill()
+        command.wait(60)
+    await eventually(lambda: not processes_working_in(tmp_path, *outside) and not layout.data.exists())
 
 
 async def test_a_sandbox_ends_when_its_directory_is_deleted(fetched, tmp_path):

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from vacate.sandbox.layout import Layout
-from vacate.sandbox.processes import Process, end, running
+from vacate.sandbox.processes import Process, end, running, writing_logs
 
 
 def keep(layout: Layout) -> None:
@@ -31,6 +31,7 @@ def keep(layout: Layout) -> None:
         if owner and not owner.is_alive() and Process.read(layout.owner) == owner:
             with layout.lock():
                 end(running(layout))
+                end(writing_logs(layout))
                 layout.remove_data()
             return
 

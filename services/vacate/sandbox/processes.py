@@ -79,6 +79,17 @@ def running(layout: Layout) -> list[Process]:
     return [process for process in recorded if process and process.is_alive()]
 
 
+def writing_logs(layout: Layout) -> list[Process]:
+    """These include one whose starter was killed before it could record it."""
+    logs, found = layout.logs.resolve(), []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError):
+            outputs = {Path(f"/proc/{pid}/fd/{number}").readlink() for number in (1, 2)}
+            if all(output.parent == logs for output in outputs) and (process := Process.find(pid)):
+                found.append(process)
+    return found
+
+
 def end(processes: Iterable[Process], first_signal: int | None = None, patience: float = 10) -> None:
     """Signal processes, and return when they and their descendants are gone, by SIGKILL if need be."""
     roots = [process for process in processes if process.pid != os.getpid() and process.is_alive()]
