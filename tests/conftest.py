@@ -6,7 +6,7 @@ import pytest
 
 from vacate.sandbox import Sandbox, down, up
 
-# A shell starts background jobs with SIGINT ignored, which would pass on to the commands that tests interrupt.
+# A shell starts background jobs with SIGINT ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
