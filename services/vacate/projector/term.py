@@ -32,7 +32,7 @@ from vacate.tasks import together, wait_for_event
 log = structlog.get_logger(service="projector")
 
 _IDLE_SECONDS = 1.5
-# A few compressed records can hold many thousands of pods, and a commit takes 20 times its input in memory.
+# A few compressed records can hold many thousands of pods, and a commit takes many times its input in memory.
 _BATCH_BYTES = 4 * 1024 * 1024
 
 
