@@ -1,34 +1,17 @@
 """The running indexes give what a look at every object would."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from random import Random
 
 import pytest
-from msgspec import json
 
-from vacate.config.settings import Cluster
-from vacate.kube.api import ClusterApi
+from tests.reconciler.watched import NOW, encoded, new_seen, owned_by
 from vacate.reconciler.allowances import of_workload
 from vacate.reconciler.index import Index
-from vacate.reconciler.seen import Seen
 from vacate.reconciler.workqueue import WorkQueue
 
-NOW = datetime(2030, 1, 7, tzinfo=UTC)
 KEYS, VALUES = ["app", "tier", "track"], ["a", "b", ""]
-
-
-def new_seen():
-    return Seen(ClusterApi(Cluster(name="c")), "none")
-
-
-def encoded(name, namespace="shop", metadata=None, **parts):
-    identity = {"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1"}
-    return json.encode({"metadata": identity | {"creationTimestamp": NOW} | (metadata or {})} | parts)
-
-
-def owned_by(kind, name):
-    return {"ownerReferences": [{"kind": kind, "name": name, "uid": name, "controller": True}]}
 
 
 def some_labels(random):

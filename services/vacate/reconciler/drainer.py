@@ -11,14 +11,13 @@ from vacate.domain.values import Blocker, NodeState, pause_key
 from vacate.kube import resources
 from vacate.kube.api import ApiError
 from vacate.kube.records import AttachmentRecord, NodeRecord, PodRecord, read_bound_volume, read_node
+from vacate.reconciler.comebacks import Comebacks
 from vacate.reconciler.facts import pinned
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
 # Its value is the fleet's id, so that neither an admin's cordon nor another installation's is lifted.
 CORDONED_BY = "vacate.dev/cordoned-by"
-# How long the replacement of a pod that tolerates the cordon is given to show up on the same node.
-_SETTLE_SECONDS = 2.0
 
 
 def is_drained(pod: PodRecord, request: Request) -> bool:
@@ -32,7 +31,8 @@ class Drainer:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.queue: WorkQueue[str] = WorkQueue("draining nodes", self._step, 8)
-        self._settled_at: dict[str, float] = {}
+        self._comebacks = Comebacks(site.seen, site.now)
+        self._inherited = False
         self._bearings: dict[str, tuple[object, ...]] = {}
         # The nodes that the store calls empty, and that have not been looked at since the watches broke.
         self.unchecked: set[str] = set()
@@ -69,13 +69,18 @@ class Drainer:
         self, old: PodRecord | AttachmentRecord | None, new: PodRecord | AttachmentRecord | None
     ) -> None:
         if (resident := new or old) and self._site.wanted.drains_of_node[resident.node]:
-            if isinstance(old, PodRecord) and old.tolerates_cordon and pinned(old) is None:
-                self._settled_at[old.node] = asyncio.get_running_loop().time() + _SETTLE_SECONDS
+            if isinstance(old, PodRecord) and not isinstance(new, AttachmentRecord):
+                self._comebacks.note(old, new)
             self.queue.add(resident.node)
 
     async def _step(self, name: str) -> float | None:
         if not self._site.seen.synced:
             return 0.5
+        if not self._inherited:
+            self._inherited, wanted = True, self._site.wanted
+            for eviction in wanted.evictions.values():
+                if wanted.drains_of_node[eviction.pod.node]:
+                    self._comebacks.inherit(eviction)
         checks = name in self.unchecked
         try:
             return await self._reconcile(name)
@@ -98,12 +103,12 @@ class Drainer:
         rows = list(wanted.drains_of_node[name])
         waits += [self._say(row, "Gone") for row in rows if node is None or row.uid != node.uid]
         if node is None:
-            self._settled_at.pop(name, None)
+            self._comebacks.forget(name)
             return min(filter(None, waits), default=None)
         rows = [row for row in rows if row.uid == node.uid]
         holders = [row for row in rows if row.held]
         if not holders:
-            self._settled_at.pop(name, None)
+            self._comebacks.forget(name)
             if node.annotations.get(CORDONED_BY) == wanted.fleet_id:
                 if asyncio.get_running_loop().time() > wanted.read_valid_until:
                     return 0.2
@@ -190,8 +195,9 @@ class Drainer:
         attachments = list(site.seen.attachments_on[row.node])
         residents: list[PodRecord] = []
         if not pods and row.listed and (row.state != "SafeToPowerOff" or attachments):
-            if (left := self._settled_at.get(row.node, 0) - asyncio.get_running_loop().time()) > 0:
-                return left
+            if row.state == "Draining" and (due := self._comebacks.awaited(row.node)):
+                self._say(row, "Draining", due)
+                return 0.1
             # The watch may be behind, and someone will switch the machine off on our word.
             residents = await site.seen.list_pods(fieldSelector=f"spec.nodeName={row.node}")
             pods = [pod for pod in residents if is_drained(pod, request)]

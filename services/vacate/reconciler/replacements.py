@@ -10,14 +10,13 @@ from vacate.domain.model import Entity, Eviction
 from vacate.domain.values import Pause, pause_key
 from vacate.kube.records import PodRecord
 from vacate.reconciler.index import Index
+from vacate.reconciler.seen import WorkloadKey
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
 BREAKER = "vacate.dev/breaker"
 # A look goes over all of a workload's pods, so a large one gets fewer looks.
 _PODS_A_SECOND = 2000
-# A namespace, and a workload as KIND/NAME.
-WorkloadKey = tuple[str, str]
 
 
 class Replacements:

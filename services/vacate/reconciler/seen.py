@@ -15,6 +15,8 @@ from vacate.reconciler.budget_index import BudgetIndex
 from vacate.reconciler.index import Index
 
 R = TypeVar("R", bound=records.Trimmed)
+# A namespace, and a workload as KIND/NAME.
+WorkloadKey = tuple[str, str]
 
 
 class Workload(NamedTuple):
@@ -156,6 +158,14 @@ class Seen:
             if record
             else list(self._pods_of_unwatched[f"{namespace}/{workload}"])
         )
+
+    def size_named(self, namespace: str, workload: str) -> int | None:
+        """How many pods its controllers are to keep, a rollout's extra ones too. None if not watched."""
+        kind, _, name = workload.partition("/")
+        if kind not in self.workloads:
+            return None
+        record = self.workloads[kind].items.get(f"{namespace}/{name}")
+        return max(record.replicas, sum(s.replicas for s in self._sets_of[record.uid])) if record else 0
 
     async def read_pod(self, namespace: str, name: str) -> PodRecord | None:
         raw = await self.api.get(resources.PODS.path(namespace, name))

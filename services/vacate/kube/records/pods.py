@@ -11,6 +11,8 @@ from vacate.sharing import shared, shared_labels
 
 _CRITICAL_PRIORITY = 2_000_000_000
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# A binding leaves no mark in managedFields, so only a pod's maker can own this field.
+_OWNS_NODE_NAME = b'"f:nodeName"'
 
 
 class _Claim(Part, frozen=True):
@@ -46,8 +48,12 @@ class _PodStatus(Part, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
+class _PodMetadata(Metadata, frozen=True):
+    managed_fields: Raw = Raw()
+
+
 class _Pod(Part, frozen=True):
-    metadata: Metadata
+    metadata: _PodMetadata
     spec: _PodSpec
     status: _PodStatus = _PodStatus()
 
@@ -68,7 +74,8 @@ class PodRecord(Trimmed):
     runtime_class: str | None
     empty_dirs: tuple[str, ...]
     volume_claims: tuple[str, ...]
-    tolerates_cordon: bool
+    # It tolerates a cordon, or was made with a node and so met no scheduler.
+    ignores_cordon: bool
     responders: tuple[SpecResponder, ...]
     in_scheduling_group: bool
 
@@ -113,7 +120,8 @@ def read_pod(raw: Raw | bytes) -> PodRecord:
             for volume in spec.volumes
             if volume.persistent_volume_claim or volume.ephemeral
         ),
-        tolerates_cordon=any(toleration.key in ("", _CORDON_TAINT) for toleration in spec.tolerations),
+        ignores_cordon=any(toleration.key in ("", _CORDON_TAINT) for toleration in spec.tolerations)
+        or _OWNS_NODE_NAME in bytes(metadata.managed_fields),
         responders=spec.eviction_responders,
         in_scheduling_group=spec.scheduling_group is not None,
     )

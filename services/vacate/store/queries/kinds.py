@@ -153,6 +153,10 @@ LOGGED = {
         "A pod is on the node that this drain will not take.",
         "Remove the pod and what brings it back, or withdraw the drain and ask again.",
     ),
+    "ReplacementDue": Kind(
+        "A pod that ignores cordons has left, and its replacement may land here. It is awaited for 30 s.",
+        "If it comes back, take the toleration or `nodeName` out of the workload's template.",
+    ),
     "VolumeAttached": Kind(
         "The node is empty, but a volume is still attached, so it is not safe to power off.",
         "If it lasts, check the CSI driver.",
