@@ -13,6 +13,7 @@ from vacate.kafka.sender import Sender
 from vacate.kube.api import ClusterApi
 from vacate.reconciler.drainer import Drainer
 from vacate.reconciler.eviction_objects import EvictionObjects
+from vacate.reconciler.evictor import CALLS_AT_ONCE
 from vacate.reconciler.outbox import Outbox
 from vacate.reconciler.replacements import Replacements
 from vacate.reconciler.request_objects import RequestObjects
@@ -56,8 +57,7 @@ class ClusterReconciler:
         self._mistaken = ""
         self._probe_wanted = asyncio.Event()
         self._was_up = False
-        calls = self._tracker.evictor.queue
-        site.outbox.calls_are_queued = lambda: len(calls) > 2 * calls.max_width
+        site.outbox.calls_are_queued = lambda: self._tracker.evictor.backlog() > 2 * CALLS_AT_ONCE
         site.outbox.health = lambda: site.outage or ("" if self._was_up else None)
 
     async def run(self) -> None:
@@ -78,7 +78,7 @@ class ClusterReconciler:
         evictor.stopping = True
         with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
-                while evictor.calls_in_flight or len(self._tracker.queue) or self.site.outbox.has_pending:
+                while len(evictor.queue) or len(self._tracker.queue) or self.site.outbox.has_pending:
                     await asyncio.sleep(0.02)
 
     async def _pause(self, pause: Pause) -> None:

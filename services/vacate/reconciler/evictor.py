@@ -37,7 +37,6 @@ class Evictor:
         self._site, self._attempts, self._tracker = site, attempts, tracker
         self.queue: WorkQueue[LaneKey] = WorkQueue("evicting", self._step, CALLS_AT_ONCE)
         self.lanes = Lanes(site, attempts, self.queue)
-        self.calls_in_flight = 0
         self.stopping = False
         self._awaiting_trust: dict[LaneKey, None] = {}
         self._slow_until = 0.0
@@ -187,14 +186,12 @@ class Evictor:
         attempt.in_flight, attempt.vouched_for = True, False
         self.lanes.going.note(eviction)
         lane.calls_in_flight += 1
-        self.calls_in_flight += 1
         started = loop.time()
         try:
             answer = await evict(site.seen.api, transport, call)
         finally:
             attempt.in_flight = False
             lane.calls_in_flight -= 1
-            self.calls_in_flight -= 1
             lane.lull.answered(started, loop.time())
             self._tracker.add(eviction.id)
         self._pace(answer)

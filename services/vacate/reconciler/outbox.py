@@ -4,8 +4,9 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
-from msgspec import json
+from msgspec import Raw, json
 
 from vacate.domain.inputs import AnyObservation, Report
 from vacate.kafka.sender import Sender
@@ -24,12 +25,12 @@ _GATHER_SECONDS = 0.25
 
 
 class _Said:
-    __slots__ = ("fingerprint", "observations", "sent_at")
+    __slots__ = ("encoded", "fingerprint", "sent_at")
 
     def __init__(self, observations: Sequence[AnyObservation]) -> None:
-        self.observations = observations
+        self.encoded = tuple(map(json.encode, observations))
         # Enough to tell a repeat once they are sent. A collision would only put them off until the recheck.
-        self.fingerprint = hash(json.encode(observations))
+        self.fingerprint = hash(self.encoded)
         self.sent_at: datetime | None = None
 
 
@@ -103,17 +104,17 @@ class Outbox:
         now = wanted.clock.now()
         wanted.announced_at = wanted.announced_at or now
         for said in batch:
-            said.observations, said.sent_at = (), now
+            said.encoded, said.sent_at = (), now
 
 
-def _in_messages(batch: list[_Said]) -> Iterator[tuple[AnyObservation, ...]]:
-    message: list[AnyObservation] = []
+def _in_messages(batch: list[_Said]) -> Iterator[tuple[Any, ...]]:
+    """Raw values pass through a report's encoding as they are."""
+    message: list[Raw] = []
     size = 0
-    for observation in (observation for said in batch for observation in said.observations):
-        length = len(json.encode(observation))
-        if message and size + length > _REPORT_BYTES:
+    for observation in (observation for said in batch for observation in said.encoded):
+        if message and size + len(observation) > _REPORT_BYTES:
             yield tuple(message)
             message, size = [], 0
-        message.append(observation)
-        size += length
+        message.append(Raw(observation))
+        size += len(observation)
     yield tuple(message)
