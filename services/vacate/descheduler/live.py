@@ -22,6 +22,7 @@ from vacate.kube.snapshots import snapshot_of
 from vacate.messages.intents import IntentData
 from vacate.placement.snapshot import Snapshot
 from vacate.store import descheduling, drains, feed
+from vacate.store.catching_up import catches_up
 from vacate.store.database import Database
 
 PATIENCE_SECONDS = 15
@@ -148,18 +149,8 @@ def _client(settings: Settings, policy: str) -> Client:
 
 async def _until_caught_up(database: Database) -> None:
     """Whatever an earlier cycle sent must count against the limits, even if its process died at once."""
-    started = None
-    while True:
-        async with database.connect() as session:
-            head = await feed.read_head(session)
-        started = started or head.now
-        if head.caught_up_at and head.caught_up_at >= started:
-            return
-        if (head.now - started).total_seconds() > PATIENCE_SECONDS:
-            raise UnavailableError(
-                "no projector has caught up, so nothing was asked for; is `vacate run` up?"
-            )
-        await asyncio.sleep(0.1)
+    if not await catches_up(database, PATIENCE_SECONDS, await_projector=True):
+        raise UnavailableError("no projector has caught up, so nothing was asked for; is `vacate run` up?")
 
 
 def _open_eviction(request: Request, snapshot: Snapshot) -> OpenEviction:

@@ -12,6 +12,7 @@ from vacate.domain.policy import UNCONFIGURED, Policy
 from vacate.domain.values import Pause, Pod
 from vacate.reconciler.index import Index
 from vacate.store.clock import StoreClock
+from vacate.store.controls import pauses_in_force
 
 
 class Wanted:
@@ -62,7 +63,7 @@ class Wanted:
 
     def set_settings(self, policy: Policy, controls: dict[str, Control]) -> None:
         self.policy, self.controls = policy, controls
-        self.pauses = {key: control.pause for key, control in controls.items() if control.paused}
+        self.pauses = pauses_in_force(controls)
         for listener in self.on_settings:
             listener()
 

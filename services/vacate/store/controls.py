@@ -35,6 +35,10 @@ async def latest_controls(session: Session) -> dict[str, Control]:
     return {pause_key(row.scope, row.name): _control(*row) for row in rows}
 
 
+def pauses_in_force(latest: dict[str, Control]) -> dict[str, Pause]:
+    return {key: control.pause for key, control in latest.items() if control.paused}
+
+
 async def take_unlogged(session: Session) -> list[tuple[int, Control]]:
     rows = await session.rows(
         f"UPDATE vacate.controls SET logged = true WHERE NOT logged RETURNING id, {_COLUMNS}"

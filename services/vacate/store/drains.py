@@ -60,22 +60,23 @@ class Outlook(NamedTuple):
 
 
 async def read_pauses(session: Session) -> dict[str, Pause]:
-    return {key: c.pause for key, c in (await controls.latest_controls(session)).items() if c.paused}
+    return controls.pauses_in_force(await controls.latest_controls(session))
 
 
 async def read_health(session: Session, clusters: Collection[str]) -> Health:
     head = await feed.read_head(session)
-    live = {name for name, (_, expiry) in head.leases.items() if expiry > head.now}
     rows = await session.rows(f"SELECT {tables.tagged('clusters')} FROM vacate.clusters t")
     known: list[Cluster] = tables.entities(rows)
     outages = {c.name: c.error for c in known if c.name in clusters and c.state != "Reachable"}
-    outages |= {name: "no reconciler is running" for name in clusters if leases.of_cluster(name) not in live}
+    outages |= {
+        name: "no reconciler is running" for name in clusters if not head.is_held(leases.of_cluster(name))
+    }
     reporting = {}
     for cluster in known:
         if (lease := head.leases.get(leases.of_cluster(cluster.name))) and lease[0] == cluster.epoch:
             reporting[cluster.name] = lease[1] - timedelta(seconds=leases.LEASE_SECONDS)
     pauses = await read_pauses(session)
-    return Health(head.now, leases.PROJECTOR in live, head.caught_up_at, outages, pauses, reporting)
+    return Health(head.now, head.is_held(leases.PROJECTOR), head.caught_up_at, outages, pauses, reporting)
 
 
 def _outlook(found: list[object], waits: list[Wait]) -> Outlook:

@@ -26,6 +26,9 @@ class Head(Struct):
     # By name: the epoch and the expiry.
     leases: dict[str, tuple[datetime, datetime]]
 
+    def is_held(self, lease: str) -> bool:
+        return lease in self.leases and self.leases[lease][1] > self.now
+
 
 _HEAD = """
     SELECT 'head', json_build_object(

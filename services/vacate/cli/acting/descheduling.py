@@ -6,12 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import typer
 from pydantic import TypeAdapter, ValidationError
 
-from vacate.cli import flags
 from vacate.cli.acting.desk import Desk, Errand
-from vacate.cli.common import Output, print_json, run_async
+from vacate.cli.common import Output
 from vacate.cli.deschedule import as_json, print_choices
 from vacate.client.requester import check_intent
 from vacate.config import Settings
@@ -109,23 +107,14 @@ class LiveCommand:
                 say(f"{workload} is cooling down until {stamp(until)}: evicting its pods did not help.")
 
     def _perform(self, job: Callable[[], Awaitable[None]], timeout: str) -> None:
-        seconds, desk = flags.seconds(timeout), self._desk
-
-        async def within_time() -> None:
-            async with desk.database, self._run.api, asyncio.timeout(seconds):
+        async def with_cluster() -> None:
+            async with self._run.api:
                 await job()
 
-        try:
-            run_async(within_time())
-        except TimeoutError:
-            raise VacateError(f"timed out; {self._what_stands()}") from None
-        except KeyboardInterrupt:
-            typer.echo(f"vacate: interrupted; {self._what_stands()}", err=True)
-            raise typer.Exit(130) from None
-        finally:
-            desk.screen.close()
-            if self._outcome and self._output is Output.JSON:
-                print_json(self._result(self._outcome))
+        desk = self._desk
+        desk.perform(
+            with_cluster, timeout, self._what_stands, lambda: self._outcome and self._result(self._outcome)
+        )
         failed = [f"{r.name}: {r.message}" for r in desk.requests if r.state == "Failed"]
         desk.conclude([*(self._outcome.cycle.problems if self._outcome else ()), *failed])
 

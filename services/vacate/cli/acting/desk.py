@@ -20,6 +20,7 @@ from vacate.domain.model import Request, RequestKey
 from vacate.errors import UnavailableError, VacateError
 from vacate.messages.intents import IntentData
 from vacate.store import drains
+from vacate.store.catching_up import catches_up
 from vacate.store.database import Database
 from vacate.store.drains import Health, Outlook
 from vacate.text import listed
@@ -61,6 +62,7 @@ class Desk:
         self.database = Database(settings.postgres.url.get_secret_value())
         self.errands: list[Errand] = []
         self.outlook = Outlook({}, {}, {})
+        self._output = output
         self._config = config or common.default_config
         self._client: Client | None = None
         self._stack = AsyncExitStack()
@@ -84,13 +86,7 @@ class Desk:
 
     async def has_read_everything(self) -> bool:
         """Whether the projector has read all that was sent before now. It is given a moment to."""
-        health = first = await self.health()
-        while not (health.caught_up_at and health.caught_up_at >= first.now):
-            if not health.projector_runs or (health.now - first.now).total_seconds() > _CATCH_UP_SECONDS:
-                return False
-            await asyncio.sleep(_POLL_SECONDS)
-            health = await self.health()
-        return True
+        return await catches_up(self.database, _CATCH_UP_SECONDS, await_projector=False)
 
     async def submit(self, errands: list[Errand], wait: bool) -> None:
         """Send, and hear each answer. Unless `wait`, what no projector answers is left queued."""
@@ -243,15 +239,36 @@ class Desk:
 
         return {"requests": [entry(errand) for errand in self.errands]}
 
-    async def perform(self, job: Callable[["Desk"], Awaitable[None]], seconds: float | None) -> None:
-        async with self.database, self._stack:
+    def perform(
+        self,
+        job: Callable[[], Awaitable[None]],
+        timeout: str,
+        what_stands: Callable[[], str],
+        result: Callable[[], object],
+    ) -> None:
+        """However the job ends, the user hears what stands, and gets the `result` if there is one."""
+        seconds = flags.seconds(timeout)
+
+        async def within_time() -> None:
+            async with self.database, self._stack:
+                try:
+                    async with asyncio.timeout(seconds) as limit:
+                        await job()
+                except TimeoutError:
+                    if not limit.expired():
+                        raise
+                    raise VacateError(f"timed out; {what_stands()}") from None
+
+        try:
             try:
-                async with asyncio.timeout(seconds) as limit:
-                    await job(self)
-            except TimeoutError:
-                if not limit.expired():
-                    raise
-                raise VacateError(f"timed out; {self.what_stands()}") from None
+                common.run_async(within_time())
+            finally:
+                self.screen.close()
+                if self._output is Output.JSON and (document := result()):
+                    print_json(document)
+        except KeyboardInterrupt:
+            typer.echo(f"vacate: interrupted; {printable(what_stands())}", err=True)
+            raise typer.Exit(130) from None
 
 
 def act(
@@ -261,14 +278,5 @@ def act(
     timeout: str,
     job: Callable[[Desk], Awaitable[None]],
 ) -> None:
-    seconds, desk = flags.seconds(timeout), Desk(settings, config, output)
-    try:
-        try:
-            common.run_async(desk.perform(job, seconds))
-        finally:
-            desk.screen.close()
-            if output is Output.JSON and desk.errands:
-                print_json(desk.result())
-    except KeyboardInterrupt:
-        typer.echo(f"vacate: interrupted; {printable(desk.what_stands())}", err=True)
-        raise typer.Exit(130) from None
+    desk = Desk(settings, config, output)
+    desk.perform(lambda: job(desk), timeout, desk.what_stands, lambda: desk.errands and desk.result())
