@@ -1,15 +1,12 @@
 """What a pod requests, and which nodes have room for it."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import accumulate
-from operator import or_
+from functools import cache
 
+from vacate.placement.gauge import Gauge
 from vacate.placement.nodes import NodeIndex, NodeSet
 from vacate.placement.pods import Pod, PodSpec
 from vacate.placement.quantities import Amounts, add_to, amounts
-
-_CHANGES_BEFORE_SORTING_AGAIN = 64
 
 
 def pod_requests(spec: PodSpec) -> Amounts:
@@ -43,34 +40,28 @@ class Capacity:
             for name, node in nodes.by_name.items()
         }
         self.requested: dict[str, Amounts] = {name: {} for name in nodes.by_name}
-        self._ladders: dict[str, tuple[list[int], list[NodeSet]]] = {}
-        self._changed: set[str] = set()
+        self._room: dict[str, Gauge] = {}
+        self._short_of = cache(self._find_short_of)
         for pod in pods:
             add_to(self.requested[pod.spec.node_name], pod_requests(pod.spec))
 
-    def free(self, node: str, resource: str) -> int:
-        return self.allocatable[node].get(resource, 0) - self.requested[node].get(resource, 0)
-
     def change(self, node: str, requests: Amounts, times: int) -> None:
+        before = {resource: self._free(node, resource) for resource in requests if resource in self._room}
         add_to(self.requested[node], requests, times)
-        self._changed.add(node)
-        if len(self._changed) > _CHANGES_BEFORE_SORTING_AGAIN:
-            self._ladders.clear()
-            self._changed.clear()
+        self._short_of.cache_clear()
+        for resource, free in before.items():
+            self._room[resource].change(self._nodes.bit[node], free, self._free(node, resource))
 
     def lacking(self, requests: Amounts) -> dict[str, NodeSet]:
         """For each resource asked for, the nodes with too little of it."""
         return {resource: self._short_of(resource, need) for resource, need in requests.items() if need > 0}
 
-    def _short_of(self, resource: str, need: int) -> NodeSet:
-        bit = self._nodes.bit
-        if resource not in self._ladders:
-            # Sorted by what is free, the nodes with too little are a prefix, whatever the need.
-            rungs = sorted((self.free(node, resource), node) for node in bit)
-            prefixes = accumulate((bit[node] for _, node in rungs), or_, initial=0)
-            self._ladders[resource] = [free for free, _ in rungs], list(prefixes)
-        levels, below = self._ladders[resource]
-        short = below[bisect_left(levels, need)]
-        for node in self._changed:
-            short = short | bit[node] if self.free(node, resource) < need else short & ~bit[node]
-        return short
+    def _free(self, node: str, resource: str) -> int:
+        return max(0, self.allocatable[node].get(resource, 0) - self.requested[node].get(resource, 0))
+
+    def _find_short_of(self, resource: str, need: int) -> NodeSet:
+        if resource not in self._room:
+            self._room[resource] = Gauge()
+            for node, bit in self._nodes.bit.items():
+                self._room[resource].change(bit, 0, self._free(node, resource))
+        return self._nodes.all ^ self._room[resource].at_least(need, self._nodes.all)

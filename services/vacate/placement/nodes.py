@@ -1,7 +1,7 @@
 """An index that answers "which nodes?" for labels, node affinity and taints without visiting each node."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, reduce
 from operator import or_
 
@@ -22,6 +22,7 @@ class NodeIndex:
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.by_name = {node.name: node for node in nodes}
         self.bit = {name: 1 << position for position, name in enumerate(self.by_name)}
+        self._names = list(self.by_name)
         self.all: NodeSet = (1 << len(self.bit)) - 1
         self.cordoned = self.named(name for name, node in self.by_name.items() if node.spec.unschedulable)
         self._labelled: defaultdict[str, dict[str, NodeSet]] = defaultdict(lambda: defaultdict(int))
@@ -35,10 +36,19 @@ class NodeIndex:
         self.with_label = cache(self._with_label)
         self.count_domains = cache(self._count_domains)
         self.untolerated = cache(self._untolerated)
+        self._tolerated = cache(self._find_tolerated)
         self._meeting = cache(self._find_meeting)
 
     def named(self, names: Iterable[str]) -> NodeSet:
         return union(self.bit.get(name, 0) for name in names)
+
+    def first(self, nodes: NodeSet) -> str:
+        return self._names[(nodes ^ (nodes - 1)).bit_length() - 1]
+
+    def names(self, nodes: NodeSet) -> Iterator[str]:
+        while nodes:
+            yield (name := self.first(nodes))
+            nodes ^= self.bit[name]
 
     def label(self, node: str, key: str) -> str | None:
         return self.by_name[node].metadata.labels.get(key)
@@ -47,10 +57,12 @@ class NodeIndex:
         """The nodes on which a label has this value."""
         return self._labelled[key].get(value, 0)
 
-    def domains_of(self, key: str, nodes: Iterable[str]) -> NodeSet:
-        """The nodes that share a label's value with any of the named ones."""
-        values = {self.label(node, key) for node in nodes}
-        return union(self.domain(key, value) for value in values if value is not None)
+    def has_domains(self, key: str, among: NodeSet, count: int) -> bool:
+        """Whether a label has so many values among nodes that all have it. It counts no further."""
+        while among and count > 0:
+            among &= ~self.domain(key, self.by_name[self.first(among)].labels[key])
+            count -= 1
+        return count <= 0
 
     def selected(self, selector: Selector) -> NodeSet:
         return self._meeting_all(selector.requirements)
@@ -77,13 +89,16 @@ class NodeIndex:
         return found
 
     def tolerated_by(self, spec: PodSpec, effects: tuple[str, ...] = HARD_EFFECTS) -> NodeSet:
-        return self.all & ~union(self.untolerated(spec.tolerations, effects).values())
+        return self._tolerated(spec.tolerations, effects)
 
     def _with_label(self, key: str) -> NodeSet:
         return union(self._labelled[key].values())
 
     def _count_domains(self, key: str, among: NodeSet) -> int:
         return sum(1 for nodes in self._labelled[key].values() if nodes & among)
+
+    def _find_tolerated(self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]) -> NodeSet:
+        return self.all & ~union(self.untolerated(tolerations, effects).values())
 
     def _untolerated(
         self, tolerations: tuple[Toleration, ...], effects: tuple[str, ...]

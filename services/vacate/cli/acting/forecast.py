@@ -18,7 +18,7 @@ from vacate.kube.mirror import Mirror
 from vacate.kube.records import PodRecord
 from vacate.kube.snapshots import paths_of, read_lists, snapshot_of
 from vacate.messages.intents import IntentData
-from vacate.placement.plan import PLAN_KINDS, Fit, plan_replacements
+from vacate.placement.plan import PLAN_KINDS, Fit, in_turns, plan_replacements
 from vacate.placement.snapshot import Snapshot
 from vacate.reconciler import allowances, facts
 from vacate.reconciler.drainer import is_drained
@@ -81,18 +81,18 @@ class Forecaster:
         assert self._request.target and self._request.target.nodes
         target = self._request.target.nodes
         nodes, forecasts = self._nodes(target), []
-        at_a_time = target.max_nodes or len(nodes) or 1
-        for start in range(0, len(nodes), at_a_time):
-            pods = [pod for node in nodes[start : start + at_a_time] for pod in self._seen.pods_on[node]]
+        for turn, names in enumerate(in_turns(nodes, target.max_nodes)):
+            pods = [pod for node in names for pod in self._seen.pods_on[node]]
             for pod in sorted(pods, key=lambda pod: (pod.critical, pod.node, pod.key)):
                 forecasts.append(one := self._judge(pod))
-                if start and not one.stays:
+                if turn and not one.stays:
                     one.waits.append(Blocker("NodeLimit", "--max-nodes", "its node's turn comes later"))
         leaving = [one for one in forecasts if not one.stays]
         # Room goes first to the replacements that will really come.
         leaving.sort(key=lambda one: bool(one.holds or not one.pod.workload))
         replaced = [snapshot.pods[f"{one.pod.namespace}/{one.pod.name}"] for one in leaving]
-        for one, fit in zip(leaving, plan_replacements(snapshot, nodes, replaced, at_a_time), strict=True):
+        fits = plan_replacements(snapshot, nodes, replaced, target.max_nodes)
+        for one, fit in zip(leaving, fits, strict=True):
             one.fit = fit
         return nodes, forecasts
 
