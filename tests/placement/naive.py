@@ -1,6 +1,6 @@
 """The placement with no index and no cache: every rule looks at every node and every pod, each time.
 
-It knows what test_naive_agreement.py generates: one namespace, and plain requests, selectors and tolerations.
+It knows what test_naive_agreement.py generates: plain requests, selectors and tolerations.
 """
 
 from collections import Counter
@@ -23,8 +23,10 @@ def naive_turn(cluster, draining, leaving):
             return results
 
 
-def _selects(rule, pod):
-    return rule.label_selector.selector.matches(pod.labels)
+def _selects(rule, holder, pod):
+    namespaces = getattr(rule, "namespaces", ()) or [holder.namespace]
+    everywhere = getattr(rule, "namespace_selector", None) is not None
+    return (everywhere or pod.namespace in namespaces) and rule.label_selector.selector.matches(pod.labels)
 
 
 def _ports(pod):
@@ -86,12 +88,12 @@ class _Turn:
         )
         yield ["didn't match pod affinity rules"] * self.lacks_partner(pod, node)
         yield ["didn't match pod anti-affinity rules"] * any(
-            _selects(term, other)
+            _selects(term, pod, other)
             for term in spec.affinity.pod_anti_affinity.required
             for other in self.beside(node, term.topology_key)
         )
         yield ["didn't satisfy other pods' anti-affinity"] * any(
-            _selects(term, pod) and other in self.beside(node, term.topology_key)
+            _selects(term, other, pod) and other in self.beside(node, term.topology_key)
             for other in self.node_of
             for term in other.spec.affinity.pod_anti_affinity.required
         )
@@ -99,7 +101,9 @@ class _Turn:
     def lacks_partner(self, pod, node):
         terms = pod.spec.affinity.pod_affinity.required
         keys = {term.topology_key for term in terms}
-        partners = {other for other in [pod, *self.node_of] if all(_selects(term, other) for term in terms)}
+        partners = {
+            other for other in [pod, *self.node_of] if all(_selects(term, pod, other) for term in terms)
+        }
         if pod in partners and not any(keys & self.node_of[p].labels.keys() for p in partners - {pod}):
             return not keys <= node.labels.keys()
         return not all(partners.intersection(self.beside(node, key)) for key in keys)
@@ -118,9 +122,9 @@ class _Turn:
                 and (constraint.node_taints_policy == "Ignore" or tolerated)
             ):
                 sizes[host.labels[key]] += sum(
-                    _selects(constraint, other)
+                    _selects(constraint, pod, other)
                     and not (other.is_terminating and other.spec.node_name == host.name)
                     for other in self.on(host)
                 )
         smallest = min(sizes.values()) if len(sizes) >= constraint.min_domains else 0
-        return sizes[node.labels[key]] + _selects(constraint, pod) - smallest > constraint.max_skew
+        return sizes[node.labels[key]] + _selects(constraint, pod, pod) - smallest > constraint.max_skew

@@ -36,8 +36,9 @@ def random_node(chance, name):
 
 
 def random_template(chance, app):
-    def rule():
-        return chance.choice([app, app, *APPS]), chance.choice([HOST, ZONE])
+    def rule(kind):
+        scope = chance.choice([{}, {}, {"namespaces": ["shop"]}, {"namespaceSelector": {}}])
+        return kind(chance.choice([app, app, *APPS]), chance.choice([HOST, ZONE]), **scope)
 
     def constraints(key):
         return spread(
@@ -57,15 +58,14 @@ def random_template(chance, app):
         "memory": chance.choice(["0", "1Gi"]),
     }
     ports = sometimes(0.15, {"hostPort": 80, "hostIP": chance.choice(["", "10.0.0.1", "10.0.0.2"])})
-    partners = sometimes(0.12, *(near(*rule())["podAffinity"][REQUIRED][0] for _ in range(2)))
+    partners = sometimes(0.12, *(rule(near)["podAffinity"][REQUIRED][0] for _ in range(2)))
     return {
         "containers": [
             container(**requests, **dict(sometimes(0.1, ("acme.io/gpu", "1")))) | {"ports": ports}
         ],
         "nodeSelector": dict(sometimes(0.25, ("disk", "ssd"))),
         "tolerations": sometimes(0.25, taint("pool", "a"), {"operator": "Exists"}),
-        "affinity": {"podAffinity": {REQUIRED: partners}}
-        | (apart(*rule()) if chance.random() < 0.25 else {}),
+        "affinity": {"podAffinity": {REQUIRED: partners}} | (rule(apart) if chance.random() < 0.25 else {}),
         "topologySpreadConstraints": sometimes(0.35, *constraints(HOST), *constraints(ZONE)),
     }
 
@@ -79,7 +79,7 @@ def random_cluster(chance):
         for index in range(chance.randint(1, 9)):
             meta = {"deletionTimestamp": ago(1)} if chance.random() < 0.1 else {}
             status = {"phase": "Failed"} if chance.random() < 0.1 else {}
-            template = chance.choice(templates)
+            template = chance.choice(templates) | {"namespace": chance.choice(["shop", "shop", "lab"])}
             items.append(pod(f"{app}-{index}", chance.choice(names), meta=meta, status=status, **template))
     return snapshot(*items)
 

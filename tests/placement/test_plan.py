@@ -20,6 +20,7 @@ from tests.placement.builders import (
 from vacate.errors import VacateError
 from vacate.placement.capacity import pod_requests
 from vacate.placement.plan import plan_replacements
+from vacate.placement.pods import REQUIRED
 
 
 def drain(*items):
@@ -159,3 +160,10 @@ def test_a_replacement_gets_the_runtime_class_as_it_is_today():
 def test_an_unknown_node_is_refused():
     with pytest.raises(VacateError, match="node nope does not exist"):
         plan_replacements(snapshot(node("n")), ["nope"], [])
+
+
+def test_a_term_for_all_namespaces_leaves_another_term_in_the_pods_own():
+    terms = [near("db", **scope)["podAffinity"][REQUIRED][0] for scope in ({}, {"namespaceSelector": {}})]
+    web = pod("web-0", "old", affinity={"podAffinity": {REQUIRED: terms}})
+    partners = pod("db-0", "n1", namespace="other"), pod("db-1", "n2")
+    assert targets(node("n1"), node("n2"), web, *partners) == ["n2"]

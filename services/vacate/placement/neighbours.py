@@ -6,7 +6,7 @@ from functools import cache
 
 from vacate.placement.layout import Layout
 from vacate.placement.nodes import NodeIndex, NodeSet, union
-from vacate.placement.peers import PodIndex, spread_selector
+from vacate.placement.peers import PodIndex, home_of, spread_selector
 from vacate.placement.pods import Pod, PodAffinityTerm, PodSpec, Port, SpreadConstraint
 from vacate.placement.selectors import Selector
 from vacate.placement.tallies import DomainTally, SpreadTally, Tally, Whereabouts
@@ -42,7 +42,7 @@ class Neighbours:
             for port in _host_ports(pod.spec):
                 self._port_users[port.host_port, port.protocol].append((port.host_ip, pod))
             for term in pod.spec.affinity.pod_anti_affinity.required:
-                self._holders[pod.namespace, term].append(pod)
+                self._holders[home_of(pod, term), term].append(pod)
         self._shunned_by: defaultdict[Pod, list[tuple[str, PodAffinityTerm]]] = defaultdict(list)
         for shun in self._holders:
             for pod in self._peers.selected_by_term(*shun):
@@ -60,16 +60,17 @@ class Neighbours:
         terms = pod.spec.affinity.pod_affinity.required
         if not terms:
             return 0
+        home = home_of(pod, *terms)
         # The scheduler counts only a pod that meets every term.
-        near = [self._meeting(pod.namespace, terms, term.topology_key).holding(1) for term in terms]
-        if not any(near) and all(pod in self._peers.selected_by_term(pod.namespace, term) for term in terms):
+        near = [self._meeting(home, terms, term.topology_key).holding(1) for term in terms]
+        if not any(near) and all(pod in self._peers.selected_by_term(home, term) for term in terms):
             # The first of a group that sticks together may go anywhere.
             near = [self._nodes.with_label(term.topology_key) for term in terms]
         return union(self._nodes.all & ~nodes for nodes in near)
 
     def against_anti_affinity(self, pod: Pod) -> NodeSet:
         return union(
-            self._meeting(pod.namespace, (term,), term.topology_key).holding(1)
+            self._meeting(home_of(pod, term), (term,), term.topology_key).holding(1)
             for term in pod.spec.affinity.pod_anti_affinity.required
         )
 
