@@ -171,9 +171,10 @@ async def test_d8_three_replicas_and_no_budget_go_one_at_a_time(vacate, cluster,
     await cluster.deployment(ns, "web", 3, node_selector={"pool": ns}, startup=0.7)
     async with watching([(cluster, ns)], available) as readings:
         await vacate.intent("web", target=everything_in(ns))
-        await vacate.until("SELECT count(*) FROM audit.evictions WHERE blocker = 'Workload'", count=2)
         await vacate.until("SELECT count(*) FROM audit.evictions WHERE time_to_ready > '0.6 s'", count=3)
     assert min(readings) == 2
+    told = "SELECT count(DISTINCT eviction_id) FROM audit.events WHERE data #>> '{blocker,kind}' = 'Workload'"
+    assert await vacate.value(told) == 2
 
 
 @pytest.mark.parametrize(("guarded", "at_once"), [(False, 3), (True, 1)])

@@ -1,6 +1,7 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -165,9 +166,10 @@ async def test_an_intent_that_was_given_up_is_not_sent_once_kafka_is_back(instal
     vacate = await install(start=False)
     async with KafkaLink(int(vacate.settings.kafka.bootstrap_servers[0].rpartition(":")[2])) as link:
         vacate.configure(kafka={"bootstrapServers": link.address})
-        async with Client(vacate.config, requester=REQUESTER, send_timeout=1) as client:
+        async with Client(vacate.config, requester=REQUESTER) as client:
             await client.withdraw("first")
-            with link.cut(), pytest.raises(UnavailableError):
+            # Only the send that cannot succeed has little time.
+            with link.cut(), patch.object(client._delivery, "_timeout", 1), pytest.raises(UnavailableError):
                 await client.evict_pod("shop", "cart", name="given-up")
             await client.withdraw("given-up")
         # A producer that lived on would be retrying in a task.

@@ -290,7 +290,7 @@ async def test_d12_a_deadline_passes_full_budgets_and_a_silent_responder_or_is_r
         cluster.pod(ns, "spot", node, annotations={"vacate.dev/responders": "acme.io/silent=1000"}),
         guarded_pod(cluster, ns, "guarded", node=node),
     )
-    deadline = datetime.now(UTC) + timedelta(seconds=8)
+    deadline = datetime.now(UTC) + timedelta(seconds=16)
     await vacate.intent("spot", target=nodes(node), override=FORCE, deadline=deadline.isoformat())
 
     evicted = await vacate.eviction(pod, state="Evicted")

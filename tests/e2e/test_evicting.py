@@ -210,17 +210,30 @@ async def test_e7_bad_messages_are_kept_with_their_causes_and_the_next_goes_ahea
     assert rejections[1]["payload"] == b'{"broken'
 
 
+async def open_transaction(vacate, event):
+    """Until it is aborted, nothing that is sent after it can be read."""
+    other = Producer(vacate.kafka_options({"transactional.id": vacate.name}))
+    await asyncio.to_thread(other.init_transactions, 30)
+    other.begin_transaction()
+    other.produce(vacate.topics.intents, json.dumps(event))
+    await asyncio.to_thread(other.flush, 30)
+    return other
+
+
 async def test_e8_withdrawals_far_behind_their_intents_are_read_before_anything_starts(install, cluster, ns):
     vacate = await install(projector={"batchSize": 20})
     pods = [await cluster.pod(ns) for _ in range(5)]
     await vacate.stop()
-    filler = [vacate.intent_event(f"filler-{number}", "Withdrawn") for number in range(3000)]
+    filler = [vacate.intent_event(f"filler-{number}", "Withdrawn") for number in range(500)]
     await vacate.produce(
-        *(vacate.intent_event(name_of(pod), target=pod_target(pod)) for pod in pods),
-        *filler,
-        *(vacate.intent_event(name_of(pod), "Withdrawn") for pod in pods),
+        *(vacate.intent_event(name_of(pod), target=pod_target(pod)) for pod in pods), *filler
     )
-    await vacate.start()
+    # However quick the projector is, it must not get to the withdrawals before the pods are found.
+    barrier = await open_transaction(vacate, filler[0])
+    await vacate.produce(*filler, *(vacate.intent_event(name_of(pod), "Withdrawn") for pod in pods))
+    await vacate.start(wait=False)
+    await vacate.until("SELECT count(*) FROM audit.evictions", count=5)
+    await asyncio.to_thread(barrier.abort_transaction, 30)
     for pod in pods:
         await vacate.request(name_of(pod), state="Canceled")
         assert await is_untouched(cluster, pod)
@@ -232,11 +245,7 @@ async def test_e9_a_withdrawal_hidden_by_an_open_transaction_binds_all_the_same(
     pod = await guarded_pod(cluster, ns, "cart")
     await vacate.evict(pod)
     await vacate.eviction(pod, blocker="DisruptionBudget")
-    other = Producer(vacate.kafka_options({"transactional.id": vacate.name}))
-    await asyncio.to_thread(other.init_transactions, 30)
-    other.begin_transaction()
-    other.produce(vacate.topics.intents, json.dumps(vacate.intent_event("aborted", target=pod_target(pod))))
-    await asyncio.to_thread(other.flush, 30)
+    other = await open_transaction(vacate, vacate.intent_event("aborted", target=pod_target(pod)))
     await vacate.intent("cart", "Withdrawn")
 
     await vacate.until("SELECT now() - caught_up_at > '10 s' AS stale FROM vacate.progress", stale=True)

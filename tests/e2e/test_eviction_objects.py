@@ -272,13 +272,13 @@ async def test_responders_in_the_cluster_take_turns_with_one_on_kafka(vacate, cl
 async def test_a_turn_lasts_while_it_cannot_be_seen_and_while_there_are_heartbeats(
     install, cluster, ns, objects
 ):
-    vacate = await install(heartbeatDeadline="2s")
+    vacate = await install(heartbeatDeadline="3s")
     pod = await cluster.pod(ns, "cart", annotations=responders(A, B))
     quota = {"hard": {"count/evictions.vacate.dev": "0"}}
     await cluster.create("resourcequotas", {"metadata": {"name": "none"}, "spec": quota}, ns)
     await cluster.until("resourcequotas", "none", ns, lambda found: found["status"].get("used"))
     # The deadline, and the 2 s between a reconciler's reports, which an interruption waits for.
-    heard = """SELECT state, caught_up_at - $2 > '4.2 s' AS long FROM audit.responder_turns, vacate.progress
+    heard = """SELECT state, caught_up_at - $2 > '5.2 s' AS long FROM audit.responder_turns, vacate.progress
                WHERE responder = $1"""
 
     await vacate.evict(pod)

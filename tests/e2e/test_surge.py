@@ -144,7 +144,7 @@ async def test_a_withdrawal_restores_the_count_and_keeps_the_pod_and_others_chan
 
 async def test_surge_says_why_it_cannot_help(vacate, shop, cluster):
     (stuck,), (single,), (tight,), _ = await asyncio.gather(
-        shop.deploy("stuck", spec={"progressDeadlineSeconds": 2}),
+        shop.deploy("stuck"),
         shop.deploy("single", spec={"strategy": {"type": "Recreate"}}),
         shop.deploy("tight", spec={"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}),
         cluster.statefulset(
@@ -161,6 +161,8 @@ async def test_surge_says_why_it_cannot_help(vacate, shop, cluster):
         await turn_says(vacate, pod, SURGE, why)
         await vacate.eviction(pod, blocker="DisruptionBudget", waiting_helps=False)
     assert (await shop.replicas("single"), await shop.replicas("tight")) == (1, 1)
+    await turn_says(vacate, stuck, SURGE, "cannot start: Unschedulable")
+    await cluster.patch("deployments", "stuck", {"spec": {"progressDeadlineSeconds": 1}}, shop.ns)
     turn = await turn_says(vacate, stuck, SURGE, "gave up: the replacement stuck-")
     assert "cannot start: Unschedulable" in turn["message"]
     assert turn["state"] == "Active"

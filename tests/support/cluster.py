@@ -243,7 +243,8 @@ class Cluster:
         def all_ready(workload):
             status = workload["status"]
             ready = status.get("readyReplicas", status.get("numberReady", 0))
-            wanted = spec.get("replicas", status.get("desiredNumberScheduled"))
+            # A DaemonSet's controller may not have seen a new node yet.
+            wanted = spec.get("replicas", status.get("desiredNumberScheduled") or 1)
             return "observedGeneration" in status and ready == wanted
 
         return await self.until(resource, name, namespace, all_ready) if wait else created
