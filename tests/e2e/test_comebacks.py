@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.cluster import pod_template
 from tests.support.pods import name_of
 
 EVER_SAFE = "SELECT count(*) FROM audit.events WHERE data ->> 'state' = 'SafeToPowerOff'"
@@ -49,3 +50,29 @@ async def test_a_replacement_that_the_cordon_keeps_away_is_not_awaited(vacate, c
     await drain_with_replacements_refused(vacate, cluster, ns, node)
     await vacate.node(node, state="SafeToPowerOff")
     assert not await vacate.sql("SELECT * FROM audit.events WHERE data::text LIKE '%ReplacementDue%'")
+
+
+async def test_an_empty_node_is_not_safe_while_a_tolerant_pod_is_on_its_way_from_another(vacate, cluster, ns):
+    full = name_of(await cluster.node(labels={"pool": ns}))
+    await cluster.deployment(ns, "tolerant", node_selector={"pool": ns}, pod_spec=TOLERANT)
+    empty = name_of(await cluster.node(labels={"pool": ns}))
+    await cluster.patch("nodes", full, {"metadata": {"labels": {"pool": None}}})
+    await vacate.intent("drain", target={"nodes": {"names": [full, empty]}})
+    await vacate.request("drain", state="Failed")
+    await vacate.node(empty, blocker="PodRemains")
+    assert await vacate.value(EVER_SAFE + " AND data ->> 'node' = $1", empty) == 0
+
+
+async def test_a_job_that_names_the_node_is_awaited_until_it_wants_no_more_pods(vacate, cluster, ns):
+    node = name_of(await cluster.node())
+    template = pod_template(spec={"restartPolicy": "Never", "nodeName": node})
+    for name, retries in (("doomed", 0), ("retried", 6)):
+        spec = {"template": template, "backoffLimit": retries}
+        await cluster.create("jobs", {"metadata": {"name": name}, "spec": spec}, ns)
+        await cluster.until("jobs", name, ns, lambda job: job["status"].get("ready"))
+    await vacate.intent("drain", target={"nodes": {"names": [node]}})
+    await cluster.until("jobs", "doomed", ns, lambda job: job["status"].get("conditions"))
+    await vacate.until("SELECT blocker_detail LIKE '%/retried%' AS it FROM audit.nodes", it=True)
+    assert await vacate.value(EVER_SAFE) == 0
+    await cluster.patch("jobs", "retried", {"spec": {"suspend": True}}, ns)
+    await vacate.node(node, state="SafeToPowerOff")

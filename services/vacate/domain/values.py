@@ -24,6 +24,8 @@ ClusterState = Literal["Reachable", "Unreachable", "Away"]
 Override = Literal["OptOut", "Unmanaged", "LocalStorage", "Unconfirmed", "NoReplacement"]
 RemovedBy = Literal["vacate", "other", "unknown"]
 Channel = Literal["kafka", "object"]
+# What gets a pod past a cordon: to any node, or to the one that it was made for.
+CordonPass = Literal["toleration", "nodeName"]
 
 
 class Value(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
@@ -115,6 +117,8 @@ class Pod(Value, frozen=True):
     critical: bool = False
     finished: bool = False
     pinned: Literal["DaemonSet", "mirror"] | None = None
+    # Only of a pod that something may replace.
+    cordon_pass: CordonPass | None = None
 
     def __post_init__(self) -> None:
         share(self, "namespace", "node", "zone", "workload")

@@ -37,6 +37,7 @@ RECONCILER = frozenset(
     | _may("create", "", "pods/eviction")
     | _may("patch", "", "nodes")
     | _may("get", "", "persistentvolumeclaims")
+    | _may("get", "batch", "jobs")
     | _may("get", "", "namespaces", "kube-system")
     | _may("list watch", "apps", "deployments replicasets statefulsets")
     | _may("list watch", "policy", "poddisruptionbudgets")

@@ -1,68 +1,137 @@
-"""Keeps a node from being called safe in the gap between a pod and a replacement that may land there."""
+"""Keeps a node from being called safe just before a replacement lands on it in spite of the cordon."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from math import inf
-from typing import NamedTuple
+from typing import Literal
 
-from vacate.domain.model import Eviction
-from vacate.domain.values import Blocker
-from vacate.kube.records import PodRecord
-from vacate.reconciler.facts import pinned
-from vacate.reconciler.seen import Seen, WorkloadKey
+from vacate.domain.agenda import LONG_AGO
+from vacate.domain.model import DrainedNode, Eviction
+from vacate.domain.values import Blocker, CordonPass
+from vacate.kube import resources
+from vacate.kube.records import PodRecord, read_job_size
+from vacate.reconciler.facts import cordon_pass, is_drained
+from vacate.reconciler.seen import WorkloadKey
+from vacate.reconciler.site import Site
 
-# A replacement may never come. This outlasts the scheduler's longest back-off and a Job's first two.
+# A replacement may never come, or never fit. This is three times the scheduler's longest back-off.
 PATIENCE = timedelta(seconds=30)
+_SLOWEST_LOOK = timedelta(seconds=1)
 
 
-class _Departure(NamedTuple):
-    at: datetime
-    # How many pods the workload had before. Only for a controller whose size is not watched.
+@dataclass
+class _Debt:
+    """The pods that a workload has lost from drained nodes."""
+
+    since: datetime
+    # How many it had before.
     replicas: float
+    nodes: set[str]
+    cordon_pass: CordonPass
+    # Missing pods are `owed` if their controller is known to want them.
+    state: Literal["unchecked", "missing", "owed", "unplaced", "paid"] = "unchecked"
+    next_look: datetime = LONG_AGO
 
 
 def _is_live(pod: PodRecord | None) -> bool:
     return pod is not None and not (pod.finished or pod.terminating)
 
 
+def _blocker(namespace: str, workload: str) -> Blocker:
+    kind, _, name = workload.partition("/")
+    detail = "it is about to replace a pod, and the cordon may not keep the new one off this node"
+    return Blocker("ReplacementDue", f"{kind} {namespace}/{name}", detail)
+
+
 class Comebacks:
-    def __init__(self, seen: Seen, now: Callable[[], datetime]) -> None:
-        self._seen, self._now = seen, now
-        self._left: dict[str, dict[WorkloadKey, _Departure]] = {}
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._debts: dict[WorkloadKey, _Debt] = {}
 
     def note(self, old: PodRecord, new: PodRecord | None) -> None:
         """Take a change to a pod on a node that is being drained."""
         completed = new is not None and new.phase == "Succeeded" and not new.terminating
-        if old.finished or completed or _is_live(new) or not old.ignores_cordon or pinned(old):
+        if completed or _is_live(new) or not (passed := cordon_pass(old)):
             return
-        if workload := self._seen.workload_of(old):
-            key, left = (old.namespace, workload.name), self._left.setdefault(old.node, {})
-            replicas = 0 if workload.record else self._count(key, _is_live) + _is_live(old)
-            left[key] = _Departure(self._now(), max(replicas, left[key].replicas if key in left else 0))
+        if workload := self._site.seen.workload_of(old):
+            key = old.namespace, workload.name
+            # It may have been terminating before the drain began.
+            replicas = len(self._live(key)) + (_is_live(old) or key not in self._debts)
+            self._add(key, _Debt(self._site.now(), replicas, {old.node}, passed))
 
     def inherit(self, eviction: Eviction) -> None:
-        """Take an eviction from before the watches began. Its pod may have been of any sort."""
-        pod, at = eviction.pod, eviction.finished_at or self._now()
-        if pod.workload and not pod.finished and not self._seen.pod(pod):
-            key, left = (pod.namespace, pod.workload), self._left.setdefault(pod.node, {})
-            left[key] = _Departure(max(at, left[key].at) if key in left else at, inf)
+        """Take an eviction whose pod may have left before the watches began."""
+        pod = eviction.pod
+        if pod.cordon_pass and not self._site.seen.pod(pod):
+            since = eviction.finished_at or self._site.now()
+            self._add((pod.namespace, pod.workload), _Debt(since, inf, {pod.node}, pod.cordon_pass))
+
+    def _add(self, key: WorkloadKey, debt: _Debt) -> None:
+        if earlier := self._debts.get(key):
+            debt.since, debt.replicas = max(debt.since, earlier.since), max(debt.replicas, earlier.replicas)
+            debt.nodes |= earlier.nodes
+        self._debts[key] = debt
 
     def forget(self, node: str) -> None:
-        self._left.pop(node, None)
+        for key, debt in list(self._debts.items()):
+            debt.nodes.discard(node)
+            if not debt.nodes:
+                del self._debts[key]
 
-    def awaited(self, node: str) -> Blocker | None:
-        since = self._now() - PATIENCE
-        for key, departure in self._left.get(node, {}).items():
-            if departure.at > since and not self._is_whole(key, departure):
-                kind, _, name = key[1].partition("/")
-                detail = "its replacement pod has no node yet, and the cordon may not keep it off this one"
-                return Blocker("ReplacementDue", f"{kind} {key[0]}/{name}", detail)
+    async def awaited(self, row: DrainedNode) -> Blocker | None:
+        if blocker := self._about_to_leave():
+            return blocker
+        for key, debt in list(self._debts.items()):
+            if row.node in debt.nodes or debt.cordon_pass == "toleration":
+                await self._look(key, debt)
+                is_recent = debt.since > self._site.now() - PATIENCE
+                # A Job waits longer after each eviction, and soon outlasts any patience.
+                is_bound_here = debt.cordon_pass == "nodeName" or "/".join(key) in row.arrivals
+                if debt.state in ("unchecked", "unplaced") or (debt.state == "owed" and is_bound_here):
+                    return _blocker(*key)
+                if debt.state != "paid" and is_recent:
+                    return _blocker(*key)
         return None
 
-    def _is_whole(self, key: WorkloadKey, departure: _Departure) -> bool:
-        size = self._seen.size_named(*key)
-        settled = self._count(key, lambda pod: _is_live(pod) and bool(pod.node or not pod.ignores_cordon))
-        return settled >= (departure.replicas if size is None else size)
+    def _live(self, key: WorkloadKey) -> list[PodRecord]:
+        return list(filter(_is_live, self._site.seen.replicas_named(*key)))
 
-    def _count(self, key: WorkloadKey, counts: Callable[[PodRecord], bool]) -> int:
-        return sum(map(counts, self._seen.replicas_named(*key)))
+    async def _look(self, key: WorkloadKey, debt: _Debt) -> None:
+        wanted, now = self._site.wanted, self._site.now()
+        if debt.state == "paid" or now < debt.next_look:
+            return
+        debt.next_look = now + min(_SLOWEST_LOOK, (now - debt.since) / 10)
+        size = await self._size(*key)
+        due, live = min(debt.replicas, inf if size is None else size), self._live(key)
+
+        def is_in_doubt(pod: PodRecord) -> bool:
+            # Until another drained node has reported it, the drain could finish without it.
+            is_known = pod.uid in wanted.open_by_pod or wanted.finished_by_pod[pod.uid]
+            unreported = wanted.drains_of_node[pod.node] and not is_known
+            is_young = max(pod.created, debt.since) > now - PATIENCE
+            return bool(pod.cordon_pass and is_young and (not pod.node or unreported))
+
+        if len(live) < due:
+            debt.state = "missing" if size is None else "owed"
+        else:
+            debt.state = "unplaced" if len(live) - sum(map(is_in_doubt, live)) < due else "paid"
+
+    async def _size(self, namespace: str, workload: str) -> int | None:
+        kind, _, name = workload.partition("/")
+        if kind != "Job":
+            return self._site.seen.size_named(namespace, workload)
+        raw = await self._site.seen.api.get(resources.JOBS.path(namespace, name))
+        return read_job_size(raw) if raw else 0
+
+    def _about_to_leave(self) -> Blocker | None:
+        """The scheduler prefers an empty node. A pod that is held up does not count: it may wait for ours."""
+        seen, wanted = self._site.seen, self._site.wanted
+        for node in seen.tolerant_on.groups():
+            for row in wanted.drains_of_node[node]:
+                request = wanted.requests[row.request_id]
+                for pod in seen.tolerant_on[node] if row.held and request.wanted else ():
+                    eviction, workload = wanted.open_by_pod.get(pod.uid), seen.workload_of(pod)
+                    is_held_up = pod.uid in request.failed or (eviction or row).blocker
+                    if workload and _is_live(pod) and is_drained(pod, request) and not is_held_up:
+                        return _blocker(pod.namespace, workload.name)
+        return None

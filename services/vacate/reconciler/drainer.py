@@ -5,14 +5,12 @@ import asyncio
 from vacate.domain import rules
 from vacate.domain.inputs import NodeBack, NodeSeen
 from vacate.domain.model import DrainedNode, Entity, Request
-from vacate.domain.opt_outs import DRAIN
-from vacate.domain.policy import selects
 from vacate.domain.values import Blocker, NodeState, pause_key
 from vacate.kube import resources
 from vacate.kube.api import ApiError
 from vacate.kube.records import AttachmentRecord, NodeRecord, PodRecord, read_bound_volume, read_node
 from vacate.reconciler.comebacks import Comebacks
-from vacate.reconciler.facts import pinned
+from vacate.reconciler.facts import is_drained
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
 
@@ -20,18 +18,11 @@ from vacate.reconciler.workqueue import WorkQueue
 CORDONED_BY = "vacate.dev/cordoned-by"
 
 
-def is_drained(pod: PodRecord, request: Request) -> bool:
-    assert request.target and request.target.nodes
-    skipped = pod.labels.get(DRAIN) == "skip" and "OptOut" not in request.terms.override
-    left = skipped or pinned(pod) is not None or (pod.finished and not request.terms.remove_finished)
-    return not left and selects(request.target.nodes.pod_selector, pod.labels)
-
-
 class Drainer:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.queue: WorkQueue[str] = WorkQueue("draining nodes", self._step, 8)
-        self._comebacks = Comebacks(site.seen, site.now)
+        self._comebacks = Comebacks(site)
         self._inherited = False
         self._bearings: dict[str, tuple[object, ...]] = {}
         # The nodes that the store calls empty, and that have not been looked at since the watches broke.
@@ -195,9 +186,9 @@ class Drainer:
         attachments = list(site.seen.attachments_on[row.node])
         residents: list[PodRecord] = []
         if not pods and row.listed and (row.state != "SafeToPowerOff" or attachments):
-            if row.state == "Draining" and (due := self._comebacks.awaited(row.node)):
+            if row.state == "Draining" and (due := await self._comebacks.awaited(row)):
                 self._say(row, "Draining", due)
-                return 0.1
+                return 0.2
             # The watch may be behind, and someone will switch the machine off on our word.
             residents = await site.seen.list_pods(fieldSelector=f"spec.nodeName={row.node}")
             pods = [pod for pod in residents if is_drained(pod, request)]

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Literal
 
 from vacate.domain import opt_outs
-from vacate.domain.policy import Mode
+from vacate.domain.model import Request
+from vacate.domain.policy import Mode, selects
 from vacate.domain.rules import MAX_RESPONDERS
-from vacate.domain.values import Blocker, Pod, Responder
+from vacate.domain.values import Blocker, CordonPass, Pod, Responder
 from vacate.kube.records import NodeRecord, PodRecord
 from vacate.messages.fields import check_participant
 from vacate.reconciler.seen import Seen
@@ -21,6 +22,18 @@ def pinned(pod: PodRecord) -> Literal["DaemonSet", "mirror"] | None:
     if "kubernetes.io/config.mirror" in pod.annotations:
         return "mirror"
     return "DaemonSet" if pod.owner and pod.owner.kind == "DaemonSet" else None
+
+
+def cordon_pass(pod: PodRecord) -> CordonPass | None:
+    """What may get its replacement onto a node that is being drained."""
+    return pod.cordon_pass if pod.owner and not pod.finished and pinned(pod) is None else None
+
+
+def is_drained(pod: PodRecord, request: Request) -> bool:
+    assert request.target and request.target.nodes
+    skipped = pod.labels.get(opt_outs.DRAIN) == "skip" and "OptOut" not in request.terms.override
+    left = skipped or pinned(pod) is not None or (pod.finished and not request.terms.remove_finished)
+    return not left and selects(request.target.nodes.pod_selector, pod.labels)
 
 
 def describe(seen: Seen, pod: PodRecord, now: datetime) -> Pod:
@@ -41,6 +54,7 @@ def describe(seen: Seen, pod: PodRecord, now: datetime) -> Pod:
         critical=pod.critical,
         finished=pod.finished,
         pinned=None if pod.finished else pinned(pod),
+        cordon_pass=cordon_pass(pod),
     )
 
 

@@ -42,6 +42,11 @@ def _indexed(mirror: Mirror[R], group_of: Callable[[R], str | None]) -> Index[st
     return index
 
 
+def _node_if_tolerant(pod: PodRecord) -> str | None:
+    is_replaceable = pod.owner is not None and pod.owner.kind not in ("DaemonSet", "Node")
+    return pod.node if pod.cordon_pass == "toleration" and is_replaceable else None
+
+
 class Seen:
     def __init__(self, api: ClusterApi, mode: Mode) -> None:
         self.api, self.mode = api, mode
@@ -64,6 +69,7 @@ class Seen:
 
         self.pods_on: Index[str, PodRecord] = _indexed(self.pods, lambda pod: pod.node)
         self.pods_in: Index[str, PodRecord] = _indexed(self.pods, lambda pod: pod.namespace)
+        self.tolerant_on: Index[str, PodRecord] = _indexed(self.pods, _node_if_tolerant)
         self.attachments_on: Index[str, AttachmentRecord] = _indexed(
             self.attachments, lambda found: found.node
         )

@@ -21,7 +21,6 @@ from vacate.messages.intents import IntentData
 from vacate.placement.plan import PLAN_KINDS, Fit, in_turns, plan_replacements
 from vacate.placement.snapshot import Snapshot
 from vacate.reconciler import allowances, facts
-from vacate.reconciler.drainer import is_drained
 from vacate.reconciler.seen import Seen
 from vacate.text import listed
 
@@ -99,7 +98,7 @@ class Forecaster:
     def _judge(self, record: PodRecord) -> Forecast:
         cluster = self._request.cluster
         pod = facts.describe(self._seen, record, self._now)
-        if not is_drained(record, self._request):
+        if not facts.is_drained(record, self._request):
             return Forecast(cluster, pod, stays=_why_it_stays(record))
         if record.terminating:
             return Forecast(cluster, pod)

@@ -1,6 +1,7 @@
 """Kubernetes objects, trimmed to what a reconciler reads."""
 
 from vacate.kube.records.budgets import BudgetRecord, read_budget
+from vacate.kube.records.jobs import read_job_size
 from vacate.kube.records.lifecycle import EVICTION_ID, LifecycleRecord, read_lifecycle
 from vacate.kube.records.metadata import Metadata, Trimmed
 from vacate.kube.records.others import (
@@ -28,6 +29,7 @@ __all__ = [
     "read_attachment",
     "read_bound_volume",
     "read_budget",
+    "read_job_size",
     "read_lifecycle",
     "read_name",
     "read_node",

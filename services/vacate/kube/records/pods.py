@@ -5,12 +5,13 @@ from typing import Any
 
 from msgspec import Raw, json
 
+from vacate.domain.values import CordonPass
 from vacate.kube.records.metadata import Metadata, Trimmed, ready_condition
 from vacate.placement.objects import Condition, Owner, Part, Toleration
+from vacate.placement.taints import CORDON, tolerates
 from vacate.sharing import shared, shared_labels
 
 _CRITICAL_PRIORITY = 2_000_000_000
-_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # A binding leaves no mark in managedFields, so only a pod's maker can own this field.
 _OWNS_NODE_NAME = b'"f:nodeName"'
 
@@ -74,8 +75,7 @@ class PodRecord(Trimmed):
     runtime_class: str | None
     empty_dirs: tuple[str, ...]
     volume_claims: tuple[str, ...]
-    # It tolerates a cordon, or was made with a node and so met no scheduler.
-    ignores_cordon: bool
+    cordon_pass: CordonPass | None
     responders: tuple[SpecResponder, ...]
     in_scheduling_group: bool
 
@@ -89,6 +89,12 @@ class PodRecord(Trimmed):
 
 
 _decode_pod = json.Decoder(_Pod).decode
+
+
+def _cordon_pass(pod: _Pod) -> CordonPass | None:
+    if _OWNS_NODE_NAME in bytes(pod.metadata.managed_fields):
+        return "nodeName"
+    return "toleration" if tolerates(pod.spec.tolerations, CORDON) else None
 
 
 def read_pod(raw: Raw | bytes) -> PodRecord:
@@ -120,8 +126,7 @@ def read_pod(raw: Raw | bytes) -> PodRecord:
             for volume in spec.volumes
             if volume.persistent_volume_claim or volume.ephemeral
         ),
-        ignores_cordon=any(toleration.key in ("", _CORDON_TAINT) for toleration in spec.tolerations)
-        or _OWNS_NODE_NAME in bytes(metadata.managed_fields),
+        cordon_pass=_cordon_pass(pod),
         responders=spec.eviction_responders,
         in_scheduling_group=spec.scheduling_group is not None,
     )

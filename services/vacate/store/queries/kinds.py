@@ -154,8 +154,8 @@ LOGGED = {
         "Remove the pod and what brings it back, or withdraw the drain and ask again.",
     ),
     "ReplacementDue": Kind(
-        "A pod that ignores cordons has left, and its replacement may land here. It is awaited for 30 s.",
-        "If it comes back, take the toleration or `nodeName` out of the workload's template.",
+        "A pod that ignores cordons is being replaced, and the new one may land on this node.",
+        "If it lasts, scale the workload down, or take the toleration or `nodeName` out of its template.",
     ),
     "VolumeAttached": Kind(
         "The node is empty, but a volume is still attached, so it is not safe to power off.",
