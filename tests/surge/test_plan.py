@@ -1,5 +1,6 @@
 """States that a real cluster passes through too quickly to be tested there."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -127,3 +128,10 @@ def test_an_autoscaler_gets_back_the_bounds_that_nobody_changed(bounds, restored
     body = {"metadata": metadata("cart", labels={marks.SURGE: "1.2-to-3.3"}), "spec": spec}
     patch = marks.autoscaler_patch(msgspec.convert(body, Autoscaler), 0)
     assert (tuple(patch["spec"].values()), patch["metadata"]["labels"]) == (restored, {marks.SURGE: None})
+
+
+@pytest.mark.parametrize("is_ready", [True, False])
+def test_budgets_are_read_only_before_a_ready_pod_is_scaled_away(is_ready):
+    spare = pod("new", spare=True) if is_ready else pod("new", spare=True, ready=False)
+    found = ask(replace(scene([pod("a"), spare], 1, 2), budgets=None))
+    assert (found.needs_budgets, scaled_to(found)) == ((True, []) if is_ready else (False, [1]))

@@ -1,7 +1,7 @@
 """What surge reads of a Deployment and of the objects around it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
@@ -115,7 +115,8 @@ class Scene:
     replica_sets: list[Workload] = field(default_factory=list)
     # Only the active ones.
     pods: list[Pod] = field(default_factory=list)
-    budgets: list[BudgetRecord] = field(default_factory=list)
+    # None until a plan asks for them: no selector narrows their list to one Deployment's.
+    budgets: list[BudgetRecord] | None = None
 
 
 async def list_of(
@@ -146,5 +147,9 @@ async def read_scene(api: ClusterApi, namespace: str, name: str) -> Scene:
     sets = [replica_set for replica_set in sets if _owned_by(replica_set, [deployment])]
     pods = await list_of(api, resources.PODS.path(namespace), Pod, selected)
     pods = [pod for pod in pods if pod.active and _owned_by(pod, sets)]
-    budgets = [read_budget(item) async for item in api.items(resources.DISRUPTION_BUDGETS.path(namespace))]
-    return Scene(now, deployment, autoscalers, sets, pods, budgets)
+    return Scene(now, deployment, autoscalers, sets, pods)
+
+
+async def with_budgets(api: ClusterApi, namespace: str, scene: Scene) -> Scene:
+    path = resources.DISRUPTION_BUDGETS.path(namespace)
+    return replace(scene, budgets=[read_budget(item) async for item in api.items(path)])

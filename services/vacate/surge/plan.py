@@ -35,6 +35,8 @@ class Plan:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     # Why replicas that nobody needs are still there.
     lingering: str = ""
+    # It must be made again, from a scene that has the budgets.
+    needs_budgets: bool = False
 
 
 def plan(scene: Scene, installation: str, asking: Mapping[str, str], open_ids: Collection[str]) -> Plan:
@@ -207,6 +209,9 @@ class _Planner:
         spares = list(takewhile(may_go, surplus))
         if len(spares) < len(surplus):
             result.lingering = f"scaling down would delete {surplus[len(spares)].metadata.name}"
+        if scene.budgets is None and any(pod.ready_since for pod in spares):
+            result.needs_budgets = True
+            return
         while spares and (budget := self._budget_against(spares)):
             result.lingering = f"scaling down would break the PodDisruptionBudget {budget}"
             spares.pop()
@@ -225,7 +230,7 @@ class _Planner:
         return counts == [(len(self._pods), ready)]
 
     def _budget_against(self, spares: list[Pod]) -> str | None:
-        for budget in self._scene.budgets:
+        for budget in self._scene.budgets or ():
             # Any other rule is relative to the replica count, and falls with it.
             if budget.selector is not None and budget.rule.removeprefix("minAvailable: ").isdecimal():
                 lost = sum(

@@ -18,7 +18,7 @@ from vacate.kube.api import ApiError, ClusterApi
 from vacate.store import feed, tables
 from vacate.store.database import Database
 from vacate.surge import marks
-from vacate.surge.objects import AUTOSCALERS, Autoscaler, Scene, Workload, list_of, read_scene
+from vacate.surge.objects import AUTOSCALERS, Autoscaler, Scene, Workload, list_of, read_scene, with_budgets
 from vacate.surge.plan import Plan, plan
 from vacate.tasks import together, wait_for_event
 
@@ -182,7 +182,9 @@ class ClusterSurger:
             rows = await tables.recall(session, "vacate", (), (), ids)
         open_ids = {row.id for row in rows if isinstance(row, Eviction) and row.finished_at is None}
         asking = {eviction: waiter.turn.pod_uid for eviction, waiter in waiters.items()}
-        return scene, plan(scene, installation, asking, open_ids)
+        if (found := plan(scene, installation, asking, open_ids)).needs_budgets:
+            found = plan(await with_budgets(self._api, namespace, scene), installation, asking, open_ids)
+        return scene, found
 
     async def _write(self, namespace: str, found: Plan) -> None:
         for resource, name, patch in found.writes:
