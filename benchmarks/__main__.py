@@ -10,7 +10,7 @@ from benchmarks.harness import open_bench
 
 NAMES = [
     *("evictions", "drains", "latency", "projector", "admission", "responders", "descheduler", "commands"),
-    *("client", "shapes", "recovery", "clusters", "scale", "fleet_page", "audit"),
+    *("client", "surge", "shapes", "recovery", "clusters", "scale", "fleet_page", "audit", "placement"),
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

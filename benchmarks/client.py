@@ -5,6 +5,7 @@ import json
 import statistics
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiokafka import AIOKafkaProducer
 
@@ -26,6 +27,11 @@ async def _seconds(job: Awaitable[object]) -> float:
     began = time.perf_counter()
     await job
     return time.perf_counter() - began
+
+
+async def _rate(job: Callable[[], Awaitable[object]], count: int) -> float:
+    """A median, since one garbage collection takes longer than a thousand sends."""
+    return count / statistics.median([await _seconds(job()) for _ in range(5)])
 
 
 async def _one_by_one(send: Send, intents: list[dict]) -> None:
@@ -63,9 +69,9 @@ async def _sending(vacate: Installation, count: int) -> list[Figure]:
             ("from a task each", _all_at_once, count),
         ):
             intents = _intents("pod", size)
-            ours, theirs = [size / await _seconds(way(send, intents)) for send in (client.send, plain)]
+            ours, theirs = [await _rate(partial(way, send, intents), size) for send in (client.send, plain)]
             found.append(Figure(f"{size:,} intents {how}", ours, "intents/s", theirs, "aiokafka"))
-        ours, theirs = [count / await _seconds(send(intents)) for send in (client.send_all, plain_all)]
+        ours, theirs = [await _rate(partial(send, intents), count) for send in (client.send_all, plain_all)]
     return [*found, Figure(f"{count:,} intents with send_all", ours, "intents/s", theirs, "aiokafka")]
 
 

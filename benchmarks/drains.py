@@ -65,6 +65,8 @@ async def figures(bench: Bench) -> list[Figure]:
         kubectl_wide = await _with_kubectl(bench, await _guarded(cluster, *wide))
         scene = await _guarded(cluster, *narrow)
         ideal = await scene.seconds_to_empty(lambda: _call_as_budgets_open(scene))
+        scene = await _guarded(cluster, *wide)
+        ideal_wide = await scene.seconds_to_empty(lambda: _call_as_budgets_open(scene))
         async with bench.vacate("projector", "reconciler") as vacate:
             bare = await _drain(vacate, await _bare(cluster, count))
             guarded = await _drain(vacate, await _guarded(cluster, *narrow))
@@ -76,11 +78,13 @@ async def figures(bench: Bench) -> list[Figure]:
         )
 
     five = "five Deployments of 8 under maxUnavailable 1"
+    one = "one Deployment of 80 under maxUnavailable 25%"
     return [
         beside_kubectl(f"a node of {count:,} bare pods", bare, kubectl_bare, 15),
         beside_kubectl(five, guarded, kubectl_narrow, 4),
         Figure(
             five, guarded, "s", ideal, "calling as each budget opens", "within 15%", guarded <= 1.15 * ideal
         ),
-        beside_kubectl("one Deployment of 80 under maxUnavailable 25%", large, kubectl_wide, 2),
+        beside_kubectl(one, large, kubectl_wide, 2),
+        Figure(one, large, "s", ideal_wide, "calling as each budget opens"),
     ]

@@ -65,20 +65,20 @@ class Scene:
         return seconds
 
 
-async def kubectl_drain(bench: Bench, nodes: list[str]) -> None:
-    """One process for each node, all at once."""
-    options = [
+async def kubectl(bench: Bench, *arguments: str) -> None:
+    options = (
         f"--kubeconfig={bench.sandbox.kubeconfig}",
         f"--cache-dir={bench.directory}",
         "--context=cluster-1",
-        "--force",
-    ]
+    )
     quiet = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.DEVNULL)
-    drains = [
-        await asyncio.create_subprocess_exec(bench.sandbox.kubectl, "drain", node, *options, **quiet)
-        for node in nodes
-    ]
-    assert [await drain.wait() for drain in drains] == [0] * len(drains)
+    process = await asyncio.create_subprocess_exec(bench.sandbox.kubectl, *arguments, *options, **quiet)
+    assert await process.wait() == 0
+
+
+async def kubectl_drain(bench: Bench, nodes: list[str]) -> None:
+    """One process for each node, all at once."""
+    await asyncio.gather(*(kubectl(bench, "drain", node, "--force") for node in nodes))
 
 
 async def evict_directly(cluster: Cluster, pod: dict) -> None:
