@@ -9,9 +9,9 @@ from vacate.placement.snapshot import Snapshot
 
 
 class Layout:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, nodes: NodeIndex | None = None) -> None:
         self.snapshot = snapshot
-        self.nodes = NodeIndex(snapshot.nodes.values())
+        self.nodes = NodeIndex(snapshot.nodes.values()) if nodes is None else nodes
         self.active = [
             pod
             for pod in snapshot.pods.values()

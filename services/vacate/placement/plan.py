@@ -89,8 +89,8 @@ class _Nodes(NodeIndex):
 class _Scheduler:
     def __init__(self, snapshot: Snapshot, leaving: Sequence[Pod]) -> None:
         self._snapshot = snapshot
-        layout = Layout(snapshot)
-        layout.nodes = self._nodes = _Nodes(snapshot.nodes.values())
+        self._nodes = _Nodes(snapshot.nodes.values())
+        layout = Layout(snapshot, self._nodes)
         self._capacity = layout.capacity
         self._neighbours = Neighbours(layout, leaving)
         self._whereabouts = self._neighbours.whereabouts
