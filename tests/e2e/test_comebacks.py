@@ -1,12 +1,21 @@
 """Drains of pods whose replacements a cordon does not keep away."""
 
+from datetime import timedelta
+
 import pytest
 
 from tests.support.cluster import pod_template
 from tests.support.pods import name_of
+from vacate.reconciler import comebacks
 
 EVER_SAFE = "SELECT count(*) FROM audit.events WHERE data ->> 'state' = 'SafeToPowerOff'"
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}
+
+
+@pytest.fixture(autouse=True)
+def endless_patience(monkeypatch):
+    """So that only the state of the cluster can end a wait."""
+    monkeypatch.setattr(comebacks, "PATIENCE", timedelta(hours=1))
 
 
 async def drain_with_replacements_refused(vacate, cluster, ns, node):
@@ -46,7 +55,7 @@ async def test_a_tolerant_replacement_is_awaited_across_a_restart_until_it_is_pl
 
 async def test_a_replacement_that_the_cordon_keeps_away_is_not_awaited(vacate, cluster, ns):
     node = name_of(await cluster.node(labels={"pool": ns}))
-    await cluster.deployment(ns, "web", node_selector={"pool": ns})
+    await cluster.deployment(ns, "web", node_selector={"pool": ns}, labels={"nodeName": "only-a-label"})
     await drain_with_replacements_refused(vacate, cluster, ns, node)
     await vacate.node(node, state="SafeToPowerOff")
     assert not await vacate.sql("SELECT * FROM audit.events WHERE data::text LIKE '%ReplacementDue%'")
@@ -76,3 +85,30 @@ async def test_a_job_that_names_the_node_is_awaited_until_it_wants_no_more_pods(
     assert await vacate.value(EVER_SAFE) == 0
     await cluster.patch("jobs", "retried", {"spec": {"suspend": True}}, ns)
     await vacate.node(node, state="SafeToPowerOff")
+
+
+async def test_a_rolling_drain_goes_on_when_a_tolerant_pod_moves_to_a_node_whose_turn_is_later(
+    vacate, cluster, ns
+):
+    first = name_of(await cluster.node(f"{ns}-a", {"pool": ns}))
+    await cluster.deployment(ns, "tolerant", node_selector={"pool": ns}, pod_spec=TOLERANT)
+    second = name_of(await cluster.node(f"{ns}-b", {"pool": ns}))
+    await cluster.patch("nodes", first, {"metadata": {"labels": {"pool": None}}})
+    await vacate.intent("roll", target={"nodes": {"names": [first, second], "maxNodes": 1}})
+    await vacate.node(first, state="SafeToPowerOff")
+
+
+async def test_a_node_whose_last_volume_detaches_still_awaits_a_replacement(vacate, cluster, ns):
+    empty, full = [name_of(await cluster.node(labels=labels)) for labels in ({}, {"pool": ns})]
+    await cluster.deployment(ns, "tolerant", node_selector={"pool": ns}, pod_spec=TOLERANT)
+    await cluster.patch("nodes", full, {"metadata": {"labels": {"pool": None}}})
+    attachments = "storage.k8s.io/v1/volumeattachments"
+    spec = {"attacher": "csi.example", "nodeName": empty, "source": {"persistentVolumeName": ns}}
+    await cluster.create(attachments, {"metadata": {"name": ns}, "spec": spec})
+    for node, blocker in ((empty, "VolumeAttached"), (full, "ReplacementDue")):
+        await vacate.intent(node, target={"nodes": {"names": [node]}})
+        await vacate.node(node, blocker=blocker)
+    await cluster.delete(attachments, ns)
+    await vacate.node(empty, state="Empty", blocker="ReplacementDue")
+    await cluster.node(labels={"pool": ns})
+    await vacate.node(empty, state="SafeToPowerOff")

@@ -20,7 +20,8 @@ SECOND = timedelta(seconds=1)
 class Scene:
     """One workload, and a drain of n1 and n2."""
 
-    def __init__(self, kind, replicas=1):
+    def __init__(self, kind, replicas=1, api_version="apps/v1"):
+        self.api_version = api_version
         self.kind, self.now, self.seen = kind, NOW, new_seen()
         self.wanted = Wanted("c", NOW, str(uuid4()), 0, SimpleNamespace(now=lambda: self.now))
         self.wanted.requests["r"] = self.request = SimpleNamespace(
@@ -31,7 +32,9 @@ class Scene:
         }
         self.wanted.apply(self.rows.values())
         self.comebacks = Comebacks(Site(self.wanted, self.seen, None))
-        self.seen.pods.listeners.append(lambda old, new: old and self.comebacks.note(old, new))
+        self.seen.pods.listeners.append(
+            lambda old, new: old and old.node in self.rows and self.comebacks.note(old, new)
+        )
         self.scale(replicas)
 
     def scale(self, replicas):
@@ -39,11 +42,11 @@ class Scene:
             return encoded("w", spec={"parallelism": replicas})
 
         self.seen.api.get = get_job
-        if self.kind in self.seen.workloads:
+        if self.kind in self.seen.workloads and self.api_version == "apps/v1":
             self.seen.workloads[self.kind].take(encoded("w", spec={"replicas": replicas}))
 
     def pod(self, name, node, spec=TOLERANT, phase="Running", **metadata):
-        metadata |= owned_by(self.kind, "w") | {"creationTimestamp": self.now}
+        metadata |= owned_by(self.kind, "w", apiVersion=self.api_version)
         status = {"phase": phase}
         self.seen.pods.take(encoded(name, metadata=metadata, spec=spec | {"nodeName": node}, status=status))
 
@@ -82,6 +85,8 @@ async def test_a_tolerant_pod_holds_other_nodes_while_it_is_about_to_leave_and_n
     assert "n2" in await scene.waiting()
     scene.claim("a", Blocker("DisruptionBudget"))
     assert await scene.waiting() == []
+    scene.wanted.open_by_pod["a"].leaving = True
+    assert "n2" in await scene.waiting()
     scene.wanted.open_by_pod.clear()
     scene.request.failed["a"] = "it keeps coming back"
     assert await scene.waiting() == []
@@ -130,6 +135,26 @@ async def test_a_late_replacement_that_fits_nowhere_gets_patience_of_its_own():
     scene.pod("b", "")
     assert await scene.waiting()
     scene.now += PATIENCE
+    scene.remove("b")
+    scene.pod("c", "")
+    assert not await scene.waiting()
+
+
+async def test_a_node_that_goes_leaves_the_others_waiting_for_its_tolerant_pod():
+    scene = Scene("ReplicaSet")
+    scene.pod("a", "n1")
+    scene.remove("a")
+    scene.comebacks.forget("n1")
+    assert "n2" in await scene.waiting()
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "Job"])
+async def test_a_custom_controller_with_a_built_in_name_is_not_taken_for_a_deleted_one(kind):
+    scene = Scene(kind, 0, "apps.acme.io/v1")
+    scene.pod("a", "n1")
+    scene.remove("a")
+    assert await scene.waiting()
+    scene.pod("b", "spare")
     assert not await scene.waiting()
 
 

@@ -20,5 +20,5 @@ def encoded(name, namespace="shop", metadata=None, **parts):
     return json.encode({"metadata": identity | {"creationTimestamp": NOW} | (metadata or {})} | parts)
 
 
-def owned_by(kind, name):
-    return {"ownerReferences": [{"kind": kind, "name": name, "uid": name, "controller": True}]}
+def owned_by(kind, name, **more):
+    return {"ownerReferences": [{"kind": kind, "name": name, "uid": name, "controller": True} | more]}

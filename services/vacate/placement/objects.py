@@ -62,6 +62,12 @@ class Owner(Part, frozen=True):
     name: str
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
+
+    @property
+    def is_custom(self) -> bool:
+        """Some custom resources share a kind's name with a built-in one, whose groups have no dot."""
+        return "." in self.api_version
 
 
 class Metadata(Part, frozen=True):

@@ -16,7 +16,7 @@ from vacate.reconciler.site import Site
 
 # A replacement may never come, or never fit. This is three times the scheduler's longest back-off.
 PATIENCE = timedelta(seconds=30)
-_SLOWEST_LOOK = timedelta(seconds=1)
+RECHECK, _SLOWEST_LOOK = timedelta(seconds=0.2), timedelta(seconds=1)
 
 
 @dataclass
@@ -28,6 +28,9 @@ class _Debt:
     replicas: float
     nodes: set[str]
     cordon_pass: CordonPass
+    is_custom: bool = False
+    # When it was first seen to have enough pods again, placed or not.
+    made_at: datetime | None = None
     # Missing pods are `owed` if their controller is known to want them.
     state: Literal["unchecked", "missing", "owed", "unplaced", "paid"] = "unchecked"
     next_look: datetime = LONG_AGO
@@ -47,6 +50,8 @@ class Comebacks:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._debts: dict[WorkloadKey, _Debt] = {}
+        # What holds every node, and until when it is taken to, so that many nodes share one look.
+        self._everywhere: tuple[Blocker | None, datetime] = None, LONG_AGO
 
     def note(self, old: PodRecord, new: PodRecord | None) -> None:
         """Take a change to a pod on a node that is being drained."""
@@ -57,7 +62,7 @@ class Comebacks:
             key = old.namespace, workload.name
             # It may have been terminating before the drain began.
             replicas = len(self._live(key)) + (_is_live(old) or key not in self._debts)
-            self._add(key, _Debt(self._site.now(), replicas, {old.node}, passed))
+            self._add(key, _Debt(self._site.now(), replicas, {old.node}, passed, workload.top.is_custom))
 
     def inherit(self, eviction: Eviction) -> None:
         """Take an eviction whose pod may have left before the watches began."""
@@ -73,48 +78,62 @@ class Comebacks:
         self._debts[key] = debt
 
     def forget(self, node: str) -> None:
+        long_ago = self._site.now() - 2 * PATIENCE
         for key, debt in list(self._debts.items()):
             debt.nodes.discard(node)
-            if not debt.nodes:
+            holds_others = debt.cordon_pass == "toleration" and debt.state != "paid" and debt.since > long_ago
+            if not (debt.nodes or holds_others):
                 del self._debts[key]
 
     async def awaited(self, row: DrainedNode) -> Blocker | None:
-        if blocker := self._about_to_leave():
+        now, (blocker, until) = self._site.now(), self._everywhere
+        if now < until:
             return blocker
+        if blocker := self._about_to_leave():
+            return self._hold_every_node(blocker)
         for key, debt in list(self._debts.items()):
-            if row.node in debt.nodes or debt.cordon_pass == "toleration":
-                await self._look(key, debt)
-                is_recent = debt.since > self._site.now() - PATIENCE
-                # A Job waits longer after each eviction, and soon outlasts any patience.
-                is_bound_here = debt.cordon_pass == "nodeName" or "/".join(key) in row.arrivals
-                if debt.state in ("unchecked", "unplaced") or (debt.state == "owed" and is_bound_here):
-                    return _blocker(*key)
-                if debt.state != "paid" and is_recent:
-                    return _blocker(*key)
+            is_named = debt.cordon_pass == "nodeName"
+            if is_named and row.node not in debt.nodes:
+                continue
+            await self._look(key, debt)
+            is_recent = debt.state != "paid" and debt.since > now - PATIENCE
+            if is_recent or debt.state in ("unchecked", "unplaced"):
+                return _blocker(*key) if is_named else self._hold_every_node(_blocker(*key))
+            # A Job waits longer after each eviction, and soon outlasts any patience.
+            if debt.state == "owed" and (is_named or "/".join(key) in row.arrivals):
+                return _blocker(*key)
         return None
+
+    def _hold_every_node(self, blocker: Blocker) -> Blocker:
+        self._everywhere = blocker, self._site.now() + RECHECK / 2
+        return blocker
 
     def _live(self, key: WorkloadKey) -> list[PodRecord]:
         return list(filter(_is_live, self._site.seen.replicas_named(*key)))
 
     async def _look(self, key: WorkloadKey, debt: _Debt) -> None:
-        wanted, now = self._site.wanted, self._site.now()
+        now = self._site.now()
         if debt.state == "paid" or now < debt.next_look:
             return
         debt.next_look = now + min(_SLOWEST_LOOK, (now - debt.since) / 10)
-        size = await self._size(*key)
+        size = None if debt.is_custom else await self._size(*key)
         due, live = min(debt.replicas, inf if size is None else size), self._live(key)
-
-        def is_in_doubt(pod: PodRecord) -> bool:
-            # Until another drained node has reported it, the drain could finish without it.
-            is_known = pod.uid in wanted.open_by_pod or wanted.finished_by_pod[pod.uid]
-            unreported = wanted.drains_of_node[pod.node] and not is_known
-            is_young = max(pod.created, debt.since) > now - PATIENCE
-            return bool(pod.cordon_pass and is_young and (not pod.node or unreported))
-
         if len(live) < due:
             debt.state = "missing" if size is None else "owed"
-        else:
-            debt.state = "unplaced" if len(live) - sum(map(is_in_doubt, live)) < due else "paid"
+            return
+        debt.made_at = debt.made_at or now
+        is_short = len(live) - sum(map(self._may_yet_land, live)) < due
+        debt.state = "unplaced" if is_short and debt.made_at > now - PATIENCE else "paid"
+
+    def _may_yet_land(self, pod: PodRecord) -> bool:
+        """Also one that a drained node has yet to report, since the drain could finish without it."""
+        wanted = self._site.wanted
+        if not pod.cordon_pass or pod.uid in wanted.open_by_pod or wanted.finished_by_pod[pod.uid]:
+            return False
+        rows = wanted.drains_of_node[pod.node]
+        return not pod.node or any(
+            row.held and is_drained(pod, wanted.requests[row.request_id]) for row in rows
+        )
 
     async def _size(self, namespace: str, workload: str) -> int | None:
         kind, _, name = workload.partition("/")
@@ -131,7 +150,8 @@ class Comebacks:
                 request = wanted.requests[row.request_id]
                 for pod in seen.tolerant_on[node] if row.held and request.wanted else ():
                     eviction, workload = wanted.open_by_pod.get(pod.uid), seen.workload_of(pod)
-                    is_held_up = pod.uid in request.failed or (eviction or row).blocker
+                    waits = eviction.blocker and not eviction.leaving if eviction else row.blocker
+                    is_held_up = waits or pod.uid in request.failed
                     if workload and _is_live(pod) and is_drained(pod, request) and not is_held_up:
                         return _blocker(pod.namespace, workload.name)
         return None

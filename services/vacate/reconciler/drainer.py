@@ -9,7 +9,7 @@ from vacate.domain.values import Blocker, NodeState, pause_key
 from vacate.kube import resources
 from vacate.kube.api import ApiError
 from vacate.kube.records import AttachmentRecord, NodeRecord, PodRecord, read_bound_volume, read_node
-from vacate.reconciler.comebacks import Comebacks
+from vacate.reconciler.comebacks import RECHECK, Comebacks
 from vacate.reconciler.facts import is_drained
 from vacate.reconciler.site import Site
 from vacate.reconciler.workqueue import WorkQueue
@@ -186,9 +186,9 @@ class Drainer:
         attachments = list(site.seen.attachments_on[row.node])
         residents: list[PodRecord] = []
         if not pods and row.listed and (row.state != "SafeToPowerOff" or attachments):
-            if row.state == "Draining" and (due := await self._comebacks.awaited(row)):
-                self._say(row, "Draining", due)
-                return 0.2
+            if row.state != "SafeToPowerOff" and (due := await self._comebacks.awaited(row)):
+                self._say(row, row.state, due)
+                return RECHECK.total_seconds()
             # The watch may be behind, and someone will switch the machine off on our word.
             residents = await site.seen.list_pods(fieldSelector=f"spec.nodeName={row.node}")
             pods = [pod for pod in residents if is_drained(pod, request)]

@@ -95,7 +95,7 @@ class Seen:
         owner = pod.owner
         return (
             f"{pod.namespace}/{owner.kind}/{owner.name}"
-            if owner and owner.kind not in self.workloads
+            if owner and (owner.kind not in self.workloads or owner.is_custom)
             else None
         )
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import Raw, json
+from msgspec import Raw, field, json
 
 from vacate.domain.values import CordonPass
 from vacate.kube.records.metadata import Metadata, Trimmed, ready_condition
@@ -12,8 +12,6 @@ from vacate.placement.taints import CORDON, tolerates
 from vacate.sharing import shared, shared_labels
 
 _CRITICAL_PRIORITY = 2_000_000_000
-# A binding leaves no mark in managedFields, so only a pod's maker can own this field.
-_OWNS_NODE_NAME = b'"f:nodeName"'
 
 
 class _Claim(Part, frozen=True):
@@ -49,8 +47,20 @@ class _PodStatus(Part, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
+class _OwnedSpec(Part, frozen=True):
+    node_name: dict[str, Raw] | None = field(name="f:nodeName", default=None)
+
+
+class _Owned(Part, frozen=True):
+    spec: _OwnedSpec = field(name="f:spec", default=_OwnedSpec())
+
+
+class _Manager(Part, frozen=True):
+    fields_v1: _Owned = _Owned()
+
+
 class _PodMetadata(Metadata, frozen=True):
-    managed_fields: Raw = Raw()
+    managed_fields: tuple[_Manager, ...] = ()
 
 
 class _Pod(Part, frozen=True):
@@ -92,7 +102,8 @@ _decode_pod = json.Decoder(_Pod).decode
 
 
 def _cordon_pass(pod: _Pod) -> CordonPass | None:
-    if _OWNS_NODE_NAME in bytes(pod.metadata.managed_fields):
+    # A binding leaves no mark in managedFields, so only a pod's maker can own that field.
+    if any(manager.fields_v1.spec.node_name is not None for manager in pod.metadata.managed_fields):
         return "nodeName"
     return "toleration" if tolerates(pod.spec.tolerations, CORDON) else None
 
