@@ -10,7 +10,7 @@ from vacate.domain.model import DrainedNode, Eviction
 from vacate.domain.values import Blocker, CordonPass
 from vacate.kube import resources
 from vacate.kube.records import PodRecord, read_job_size
-from vacate.reconciler.facts import cordon_pass, is_drained
+from vacate.reconciler.facts import is_drained
 from vacate.reconciler.seen import WorkloadKey
 from vacate.reconciler.site import Site
 
@@ -56,7 +56,7 @@ class Comebacks:
     def note(self, old: PodRecord, new: PodRecord | None) -> None:
         """Take a change to a pod on a node that is being drained."""
         completed = new is not None and new.phase == "Succeeded" and not new.terminating
-        if completed or _is_live(new) or not (passed := cordon_pass(old)):
+        if completed or _is_live(new) or not (passed := old.replacement_pass):
             return
         if workload := self._site.seen.workload_of(old):
             key = old.namespace, workload.name

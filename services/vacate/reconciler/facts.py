@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
 
 from vacate.domain import opt_outs
 from vacate.domain.model import Request
 from vacate.domain.policy import Mode, selects
 from vacate.domain.rules import MAX_RESPONDERS
-from vacate.domain.values import Blocker, CordonPass, Pod, Responder
+from vacate.domain.values import Blocker, Pod, Responder
 from vacate.kube.records import NodeRecord, PodRecord
 from vacate.messages.fields import check_participant
 from vacate.reconciler.seen import Seen
@@ -18,21 +17,10 @@ RESPONDERS = "vacate.dev/responders"
 _MAX_LABELS = 500
 
 
-def pinned(pod: PodRecord) -> Literal["DaemonSet", "mirror"] | None:
-    if "kubernetes.io/config.mirror" in pod.annotations:
-        return "mirror"
-    return "DaemonSet" if pod.owner and pod.owner.kind == "DaemonSet" else None
-
-
-def cordon_pass(pod: PodRecord) -> CordonPass | None:
-    """What may get its replacement onto a node that is being drained."""
-    return pod.cordon_pass if pod.owner and not pod.finished and pinned(pod) is None else None
-
-
 def is_drained(pod: PodRecord, request: Request) -> bool:
     assert request.target and request.target.nodes
     skipped = pod.labels.get(opt_outs.DRAIN) == "skip" and "OptOut" not in request.terms.override
-    left = skipped or pinned(pod) is not None or (pod.finished and not request.terms.remove_finished)
+    left = skipped or pod.pinned is not None or (pod.finished and not request.terms.remove_finished)
     return not left and selects(request.target.nodes.pod_selector, pod.labels)
 
 
@@ -53,8 +41,8 @@ def describe(seen: Seen, pod: PodRecord, now: datetime) -> Pod:
         holds=() if pod.finished else holds,
         critical=pod.critical,
         finished=pod.finished,
-        pinned=None if pod.finished else pinned(pod),
-        cordon_pass=cordon_pass(pod),
+        pinned=None if pod.finished else pod.pinned,
+        cordon_pass=pod.replacement_pass,
     )
 
 
@@ -105,7 +93,7 @@ def protections(
     if class_gone:
         detail = "it no longer exists, so a replacement for the pod would be refused"
         yield Blocker("RuntimeClassGone", f"RuntimeClass {pod.runtime_class}", detail, waiting_helps=False)
-    if pod.annotations.get(opt_outs.SAFE_TO_EVICT) != "true" and pinned(pod) is None:
+    if pod.annotations.get(opt_outs.SAFE_TO_EVICT) != "true" and pod.pinned is None:
         if pod.owner is None:
             yield Blocker("Unmanaged", about, "it has no controller to replace it", waiting_helps=False)
         if pod.empty_dirs:

@@ -42,11 +42,6 @@ def _indexed(mirror: Mirror[R], group_of: Callable[[R], str | None]) -> Index[st
     return index
 
 
-def _node_if_tolerant(pod: PodRecord) -> str | None:
-    is_replaceable = pod.owner is not None and pod.owner.kind not in ("DaemonSet", "Node")
-    return pod.node if pod.cordon_pass == "toleration" and is_replaceable else None
-
-
 class Seen:
     def __init__(self, api: ClusterApi, mode: Mode) -> None:
         self.api, self.mode = api, mode
@@ -69,7 +64,9 @@ class Seen:
 
         self.pods_on: Index[str, PodRecord] = _indexed(self.pods, lambda pod: pod.node)
         self.pods_in: Index[str, PodRecord] = _indexed(self.pods, lambda pod: pod.namespace)
-        self.tolerant_on: Index[str, PodRecord] = _indexed(self.pods, _node_if_tolerant)
+        self.tolerant_on: Index[str, PodRecord] = _indexed(
+            self.pods, lambda pod: pod.node if pod.replacement_pass == "toleration" else None
+        )
         self.attachments_on: Index[str, AttachmentRecord] = _indexed(
             self.attachments, lambda found: found.node
         )
@@ -155,10 +152,13 @@ class Seen:
     def replicas_of(self, workload_uid: str) -> list[PodRecord]:
         return [pod for owner in self.controllers_of(workload_uid) for pod in self._pods_of[owner]]
 
-    def replicas_named(self, namespace: str, workload: str) -> list[PodRecord]:
+    def _named(self, namespace: str, workload: str) -> WorkloadRecord | None:
         """`workload` is KIND/NAME."""
         kind, _, name = workload.partition("/")
-        record = self.workloads[kind].items.get(f"{namespace}/{name}") if kind in self.workloads else None
+        return self.workloads[kind].items.get(f"{namespace}/{name}") if kind in self.workloads else None
+
+    def replicas_named(self, namespace: str, workload: str) -> list[PodRecord]:
+        record = self._named(namespace, workload)
         return (
             self.replicas_of(record.uid)
             if record
@@ -167,11 +167,9 @@ class Seen:
 
     def size_named(self, namespace: str, workload: str) -> int | None:
         """How many pods its controllers are to keep, a rollout's extra ones too. None if not watched."""
-        kind, _, name = workload.partition("/")
-        if kind not in self.workloads:
-            return None
-        record = self.workloads[kind].items.get(f"{namespace}/{name}")
-        return max(record.replicas, sum(s.replicas for s in self._sets_of[record.uid])) if record else 0
+        if record := self._named(namespace, workload):
+            return max(record.replicas, sum(s.replicas for s in self._sets_of[record.uid]))
+        return 0 if workload.partition("/")[0] in self.workloads else None
 
     async def read_pod(self, namespace: str, name: str) -> PodRecord | None:
         raw = await self.api.get(resources.PODS.path(namespace, name))

@@ -139,7 +139,7 @@ class Forecaster:
 
 
 def _why_it_stays(pod: PodRecord) -> str:
-    if kind := facts.pinned(pod):
+    if kind := pod.pinned:
         return f"it is a {kind} pod"
     if pod.finished:
         return "it has finished"

@@ -1,7 +1,7 @@
 """A reconciler holds one of these for every pod of its clusters."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Raw, field, json
 
@@ -96,6 +96,18 @@ class PodRecord(Trimmed):
     @property
     def terminating(self) -> bool:
         return self.deleted_by is not None
+
+    @property
+    def pinned(self) -> Literal["DaemonSet", "mirror"] | None:
+        if "kubernetes.io/config.mirror" in self.annotations:
+            return "mirror"
+        return "DaemonSet" if self.owner and self.owner.kind == "DaemonSet" else None
+
+    @property
+    def replacement_pass(self) -> CordonPass | None:
+        """What may get its replacement onto a node that is being drained."""
+        is_replaced = self.cordon_pass and self.owner and not self.finished and self.pinned is None
+        return self.cordon_pass if is_replaced else None
 
 
 _decode_pod = json.Decoder(_Pod).decode
